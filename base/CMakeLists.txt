@@ -1,0 +1,9 @@
+weft_library(weft_base
+  SOURCES
+    log.cc
+    mapped_file.cc
+    status.cc
+    tensor_type.cc
+    units.cc
+  PUBLIC absl::status absl::statusor absl::time fmt::fmt Threads::Threads
+  PRIVATE absl::strings spdlog::spdlog)

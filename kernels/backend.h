@@ -1,0 +1,99 @@
+// The interface between a stage and the device that it computes on.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "base/tensor_type.h"
+#include "kernels/views.h"
+
+namespace weft {
+
+// A back end's memory. It must not outlive the back end.
+using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
+
+struct WeightShape {
+  TensorType type;
+  int64_t rows;     // Outputs.
+  int64_t columns;  // Inputs.
+};
+
+// A weight matrix in the layout of the back end that loaded it, in at most LoadedMatrixBytes.
+struct Weights {
+  WeightShape shape;
+  Buffer data;
+};
+
+// Fills `into` with a matrix's bytes in GGUF's layout, from `offset` on. Threads call it at once.
+using WeightSource = absl::FunctionRef<absl::Status(int64_t offset, std::span<std::byte> into)>;
+
+// output = input * transpose(weights) + bias, or output += that.
+struct Product {
+  const Weights* weights = nullptr;
+  Matrix output;
+  const float* bias = nullptr;
+  bool accumulate = false;
+};
+
+// The largest operands that a back end will be given.
+struct WorkspaceShape {
+  int64_t rows = 0;
+  int64_t input_columns = 0;  // Of any product.
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+};
+
+// Memory, layouts and a few coarse operations. A back end knows nothing of models or files.
+//
+// Exactness: each output row's bits depend only on that row's inputs, the weights, and for
+// attention the row's position and the cached keys and values up to it. They never depend on the
+// other rows, their number, the pages' ids or the number of threads.
+//
+// One thread at a time uses a back end. Operations run in order and allocate nothing; their
+// operands' shapes are the caller's responsibility. A non-finite input gives non-finite outputs.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Sets aside what the operations need, and returns its size. Call it once, before any of them.
+  // It refuses, by name, a shape for which this back end has no kernel.
+  virtual absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape) = 0;
+
+  // Zeroed, and aligned for any kernel.
+  virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
+  virtual absl::StatusOr<Weights> LoadWeights(const WeightShape& shape, WeightSource source) = 0;
+
+  virtual void Upload(std::span<const std::byte> host, void* device) = 0;
+  // Waits for the operations before it, and reports a failure in any of them.
+  virtual absl::Status Download(const void* device, std::span<std::byte> host) = 0;
+
+  // output[i] = input[rows[i]]. `rows` is in host memory.
+  virtual void GatherRows(ConstMatrix input, std::span<const int32_t> rows, Matrix output) = 0;
+
+  // Divides each row by its root mean square and multiplies it by `weight`. May work in place.
+  virtual void RmsNorm(ConstMatrix input, const float* weight, float epsilon, Matrix output) = 0;
+
+  // Products of one input, which is prepared for them once. Their types may differ.
+  virtual void MatMul(ConstMatrix input, std::span<const Product> products) = 0;
+
+  // output = silu(input * transpose(gate)) * (input * transpose(up)).
+  virtual void GatedMatMul(ConstMatrix input, const Weights& gate, const Weights& up,
+                           Matrix output) = 0;
+
+  // Rotates queries and keys in place, then rounds keys and values into the cache.
+  virtual void RopeAndStore(Batch batch, const Rope& rope, Matrix queries, Matrix keys,
+                            ConstMatrix values, const KvCache& cache) = 0;
+
+  // Causal attention over the cache, which already holds the batch's own keys and values. Query
+  // head h reads KV head h / (heads / kv_heads).
+  virtual void Attention(Batch batch, ConstMatrix queries, const KvCache& cache,
+                         const AttentionScores& scores, Matrix output) = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,68 @@
+// The plain values that kernels take. None of them owns memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/token.h"
+
+namespace weft {
+
+// Activations in a back end's memory: dense, row-major f32 with a row for each token.
+template <typename Element>
+struct BasicMatrix {
+  Element* data = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+
+  Element* Row(int64_t row) const { return data + row * columns; }
+  BasicMatrix Rows(int64_t first, int64_t count) const { return {Row(first), count, columns}; }
+  // The same elements in rows of another length, such as one row for each head.
+  BasicMatrix Reshaped(int64_t length) const { return {data, rows * columns / length, length}; }
+  operator BasicMatrix<const Element>() const { return {data, rows, columns}; }
+};
+using Matrix = BasicMatrix<float>;
+using ConstMatrix = BasicMatrix<const float>;
+
+// Consecutive tokens of one sequence, in consecutive rows of a step's activations.
+struct SequenceRows {
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  int64_t first_position = 0;
+  std::span<const int32_t> pages;  // Host memory. Covers every position up to the last row's.
+};
+
+// The sequences of one step, in the order of their rows.
+using Batch = std::span<const SequenceRows>;
+
+// One layer's keys and values, as f16, in a back end's memory. The layout inside a page is the
+// back end's own. A page's unused positions may hold anything that an earlier owner left, NaN too.
+struct KvCache {
+  std::byte* data = nullptr;
+  int kv_heads = 0;
+  int head_size = 0;
+
+  int64_t page_bytes() const { return int64_t{2} * kv_heads * head_size * kPageTokens * 2; }
+};
+
+// Which two elements of a head form a rotated pair.
+enum class RopePairing {
+  kAdjacent,  // 2i and 2i + 1.
+  kHalves,    // i and i + pairs.
+};
+
+// A row of `angles` holds a token's `pairs` cosines and then its `pairs` sines. Elements of a head
+// from 2 * pairs on are left as they are.
+struct Rope {
+  RopePairing pairing = RopePairing::kAdjacent;
+  ConstMatrix angles;
+};
+
+// A score is scale * (query . key), then soft_cap * tanh(score / soft_cap) if there is a cap.
+struct AttentionScores {
+  float scale = 1;
+  float soft_cap = 0;
+};
+
+}  // namespace weft

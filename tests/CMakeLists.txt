@@ -1,0 +1,9 @@
+weft_library(weft_test_support
+  SOURCES support/files.cc
+  PUBLIC weft_base GTest::gmock)
+
+add_subdirectory(base)
+add_subdirectory(model)
+add_subdirectory(kernels)
+add_subdirectory(coordinator)
+add_subdirectory(tools)
