@@ -1,7 +1,9 @@
 weft_library(weft_base
   SOURCES
+    atomic_file.cc
     log.cc
     mapped_file.cc
+    progress.cc
     status.cc
     tensor_type.cc
     units.cc

@@ -1,0 +1,73 @@
+#include "base/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "base/units.h"
+#include "fmt/core.h"
+
+namespace weft {
+namespace {
+
+constexpr std::chrono::milliseconds kQuietStart{700};
+constexpr std::chrono::milliseconds kBarInterval{100};
+constexpr std::chrono::milliseconds kLineInterval{5000};
+constexpr int kBarCells = 20;
+
+size_t TerminalColumns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+// Shortens the label until the line fits, because a line that wraps cannot be redrawn.
+std::string BarLine(std::string label, double fraction, const std::string& figures) {
+  const int filled = static_cast<int>(fraction * kBarCells);
+  const std::string tail = fmt::format(" [{:{}}] {}", std::string(filled, '='), kBarCells, figures);
+  const size_t columns = TerminalColumns() - 1;
+  label.resize(std::min(label.size(), columns - std::min(columns, tail.size())));
+  return "\r" + (label + tail).substr(0, columns) + "\x1b[K";
+}
+
+}  // namespace
+
+Progress::Progress(std::string label, int64_t total_bytes)
+    : label_(std::move(label)),
+      total_bytes_(total_bytes),
+      terminal_(isatty(STDERR_FILENO) == 1),
+      next_show_(Clock::now() + kQuietStart) {}
+
+Progress::~Progress() {
+  if (!shown_bytes_) return;
+  if (*shown_bytes_ != done_bytes_) Show(Clock::now());
+  if (terminal_) std::fputc('\n', stderr);
+}
+
+void Progress::Update(int64_t done_bytes) {
+  const Clock::time_point now = Clock::now();
+  if (!first_update_ || done_bytes < done_bytes_) {
+    first_update_ = now;
+    first_bytes_ = done_bytes;
+  }
+  done_bytes_ = done_bytes;
+  if (now >= next_show_) Show(now);
+}
+
+void Progress::Show(Clock::time_point now) {
+  const double fraction =
+      total_bytes_ > 0 ? std::clamp(static_cast<double>(done_bytes_) / total_bytes_, 0.0, 1.0) : 1;
+  const double seconds = std::chrono::duration<double>(now - *first_update_).count();
+  const auto rate = static_cast<int64_t>((done_bytes_ - first_bytes_) / std::max(seconds, 1e-3));
+  const std::string figures = fmt::format("{}% of {}, {}/s", static_cast<int>(100 * fraction),
+                                          FormatBytes(total_bytes_), FormatBytes(rate));
+  const std::string line =
+      terminal_ ? BarLine(label_, fraction, figures) : fmt::format("{}: {}\n", label_, figures);
+  std::fputs(line.c_str(), stderr);
+  shown_bytes_ = done_bytes_;
+  next_show_ = now + (terminal_ ? kBarInterval : kLineInterval);
+}
+
+}  // namespace weft
