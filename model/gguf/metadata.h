@@ -1,6 +1,7 @@
 // A GGUF file's key-value pairs.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -39,6 +40,16 @@ struct Value {
   std::string encoded;  // The elements, little-endian; each string after its 64-bit length.
 };
 
+// The size of one element, or 0 for a string or an array.
+int ElementBytes(ValueType type);
+
+// "uint32", "string[32000]".
+std::string TypeName(const Value& value);
+
+// The value on one line, for people: strings are quoted and escaped, and what passes about `limit`
+// characters is left out.
+std::string Format(const Value& value, size_t limit);
+
 // A getter fails, naming the key, if the value is of another kind, or is missing and has no
 // fallback. Integers of any width are read as int64_t, and any number as double. Views last until
 // the key is next set.
@@ -69,6 +80,10 @@ class Metadata {
   const std::map<std::string, Value, std::less<>>& values() const { return values_; }
 
  private:
+  enum class Kind { kInteger, kNumber, kBool, kString };
+
+  absl::StatusOr<const Value*> Find(std::string_view key, Kind kind, bool is_array) const;
+
   std::map<std::string, Value, std::less<>> values_;
 };
 

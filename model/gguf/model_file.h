@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/mapped_file.h"
 #include "base/tensor_type.h"
 #include "model/gguf/metadata.h"
 
@@ -35,6 +37,7 @@ class ModelFile {
   ~ModelFile();
 
   const std::string& path() const;  // Of the first shard.
+  std::vector<std::string> shard_paths() const;
   const Metadata& metadata() const;
   std::span<const TensorInfo> tensors() const;
   const TensorInfo* Find(std::string_view name) const;  // Or null.
@@ -47,7 +50,14 @@ class ModelFile {
   absl::StatusOr<std::string> Fingerprint() const;
 
  private:
-  ModelFile();
+  ModelFile() = default;
+
+  absl::Status AddShard(std::unique_ptr<MappedFile> file, std::vector<TensorInfo> tensors);
+
+  std::vector<std::unique_ptr<MappedFile>> shards_;
+  Metadata metadata_;
+  std::vector<TensorInfo> tensors_;
+  std::map<std::string, size_t, std::less<>> index_;  // Into tensors_, by name.
 };
 
 }  // namespace weft::gguf
