@@ -1,11 +1,13 @@
 weft_library(weft_base
   SOURCES
     atomic_file.cc
+    host.cc
     log.cc
     mapped_file.cc
     progress.cc
     status.cc
     tensor_type.cc
+    thread_pool.cc
     units.cc
-  PUBLIC absl::status absl::statusor absl::time fmt::fmt Threads::Threads
+  PUBLIC absl::function_ref absl::status absl::statusor absl::time fmt::fmt Threads::Threads
   PRIVATE absl::strings spdlog::spdlog)

@@ -2,14 +2,19 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace weft {
 
-// The number of compute threads worth running: the physical cores in the affinity mask, capped by
-// the cgroup's CPU quota. At least 1.
-int AvailableCores();
+// Both functions find /proc and /sys under `root`, and honour the tightest limit of the process's
+// cgroup and its ancestors, in cgroup v1 or v2.
 
-// The memory that can be had without swapping, capped by the cgroup's limit.
-int64_t AvailableMemoryBytes();
+// The number of compute threads worth running: the physical cores in the affinity mask, capped by
+// the cgroup's CPU quota in whole CPUs. At least 1.
+int AvailableCores(const std::string& root = "");
+
+// The memory that can be had without swapping, capped by what is left of the cgroup's limit. The
+// page cache counts as available.
+int64_t AvailableMemoryBytes(const std::string& root = "");
 
 }  // namespace weft
