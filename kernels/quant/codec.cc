@@ -1,0 +1,86 @@
+#include "kernels/quant/codec.h"
+
+#include <cstring>
+
+#include "base/status.h"
+#include "kernels/quant/floats.h"
+#include "kernels/quant/q2_k.h"
+#include "kernels/quant/q3_k.h"
+#include "kernels/quant/q4_0.h"
+#include "kernels/quant/q4_1.h"
+#include "kernels/quant/q4_k.h"
+#include "kernels/quant/q5_0.h"
+#include "kernels/quant/q5_1.h"
+#include "kernels/quant/q5_k.h"
+#include "kernels/quant/q6_k.h"
+#include "kernels/quant/q8_0.h"
+
+namespace weft {
+namespace {
+
+// A format is a struct with the layout of one block, its number of values kSize, a Decode method
+// and, if Weft writes it, a static Encode.
+struct Codec {
+  TensorType type;
+  void (*decode)(const std::byte* blocks, std::span<float> values);
+  void (*encode)(std::span<const float> values, std::byte* blocks) = nullptr;
+};
+
+template <typename Block>
+void DecodeBlocks(const std::byte* blocks, std::span<float> values) {
+  for (size_t i = 0; i < values.size() / Block::kSize; ++i) {
+    Block block;
+    std::memcpy(&block, blocks + i * sizeof(Block), sizeof(Block));
+    block.Decode(&values[i * Block::kSize]);
+  }
+}
+
+template <typename Block>
+void EncodeBlocks(std::span<const float> values, std::byte* blocks) {
+  for (size_t i = 0; i < values.size() / Block::kSize; ++i) {
+    const Block block = Block::Encode(&values[i * Block::kSize]);
+    std::memcpy(blocks + i * sizeof(Block), &block, sizeof(Block));
+  }
+}
+
+template <typename Block>
+constexpr Codec CodecOf(TensorType type) {
+  Codec codec = {type, DecodeBlocks<Block>};
+  if constexpr (requires { &Block::Encode; }) codec.encode = EncodeBlocks<Block>;
+  return codec;
+}
+
+constexpr Codec kCodecs[] = {
+    CodecOf<quant::F32>(TensorType::kF32),   CodecOf<quant::F16>(TensorType::kF16),
+    CodecOf<quant::BF16>(TensorType::kBF16), CodecOf<quant::Q4_0>(TensorType::kQ4_0),
+    CodecOf<quant::Q4_1>(TensorType::kQ4_1), CodecOf<quant::Q5_0>(TensorType::kQ5_0),
+    CodecOf<quant::Q5_1>(TensorType::kQ5_1), CodecOf<quant::Q8_0>(TensorType::kQ8_0),
+    CodecOf<quant::Q2_K>(TensorType::kQ2_K), CodecOf<quant::Q3_K>(TensorType::kQ3_K),
+    CodecOf<quant::Q4_K>(TensorType::kQ4_K), CodecOf<quant::Q5_K>(TensorType::kQ5_K),
+    CodecOf<quant::Q6_K>(TensorType::kQ6_K),
+};
+
+const Codec* Find(TensorType type) {
+  for (const Codec& codec : kCodecs) {
+    if (codec.type == type) return &codec;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool CanDecode(TensorType type) { return Find(type) != nullptr; }
+
+void DecodeRow(TensorType type, const std::byte* blocks, std::span<float> values) {
+  WEFT_CHECK(CanDecode(type));
+  Find(type)->decode(blocks, values);
+}
+
+bool CanEncode(TensorType type) { return CanDecode(type) && Find(type)->encode != nullptr; }
+
+void EncodeRow(TensorType type, std::span<const float> values, std::byte* blocks) {
+  WEFT_CHECK(CanEncode(type));
+  Find(type)->encode(values, blocks);
+}
+
+}  // namespace weft

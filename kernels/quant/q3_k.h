@@ -1,0 +1,34 @@
+// Q3_K: 16 groups of 16 values with 3-bit levels around 4, each group with a 6-bit scale around 32.
+#pragma once
+
+#include <cstdint>
+
+#include "base/float16.h"
+
+namespace weft::quant {
+
+struct Q3_K {
+  static constexpr int kSize = 256;
+
+  uint8_t high[32];       // Bit b of [i] belongs to value 32 * b + i.
+  uint8_t low[2][32];     // Bit pair p of [h][i] belongs to value 128 * h + 32 * p + i.
+  uint8_t group_low[8];   // Nibble n of [i] belongs to group 8 * n + i.
+  uint8_t group_high[4];  // Bit pair p of [i] belongs to group 4 * p + i.
+  Float16 scale;
+
+  void Decode(float* values) const {
+    for (int group = 0; group < 16; ++group) {
+      const int group_scale = ((group_low[group % 8] >> (group / 8 * 4)) & 15) |
+                              (((group_high[group % 4] >> (group / 4 * 2)) & 3) << 4);
+      const float step = scale.ToFloat() * static_cast<float>(group_scale - 32);
+      const int first = group % 2 * 16;
+      for (int i = 0; i < 16; ++i) {
+        const int level = ((low[group / 8][first + i] >> (group / 2 % 4 * 2)) & 3) |
+                          (((high[first + i] >> (group / 2)) & 1) << 2);
+        values[16 * group + i] = step * static_cast<float>(level - 4);
+      }
+    }
+  }
+};
+
+}  // namespace weft::quant

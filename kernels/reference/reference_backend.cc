@@ -1,0 +1,199 @@
+#include "kernels/reference/reference_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "base/float16.h"
+#include "base/status.h"
+#include "base/units.h"
+#include "kernels/quant/codec.h"
+
+namespace weft {
+namespace {
+
+// A page holds, for each position, all heads' keys and then all heads' values.
+Float16* KeysAt(const KvCache& cache, const SequenceRows& sequence, int64_t position) {
+  std::byte* page = cache.data + sequence.pages[position / kPageTokens] * cache.page_bytes();
+  return reinterpret_cast<Float16*>(page +
+                                    position % kPageTokens * cache.page_bytes() / kPageTokens);
+}
+
+Float16* ValuesAt(const KvCache& cache, const SequenceRows& sequence, int64_t position) {
+  return KeysAt(cache, sequence, position) + cache.kv_heads * cache.head_size;
+}
+
+double Dot(const float* left, std::span<const float> right) {
+  double sum = 0;
+  for (size_t i = 0; i < right.size(); ++i) sum += static_cast<double>(left[i]) * right[i];
+  return sum;
+}
+
+void Rotate(const Rope& rope, int64_t row, Matrix heads) {
+  const int64_t pairs = rope.angles.columns / 2;
+  const bool adjacent = rope.pairing == RopePairing::kAdjacent;
+  for (int64_t head = 0; head < heads.rows; ++head) {
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      const double cosine = rope.angles.Row(row)[pair];
+      const double sine = rope.angles.Row(row)[pairs + pair];
+      float& x = heads.Row(head)[adjacent ? 2 * pair : pair];
+      float& y = heads.Row(head)[adjacent ? 2 * pair + 1 : pairs + pair];
+      const double rotated_x = x * cosine - y * sine;
+      y = static_cast<float>(x * sine + y * cosine);
+      x = static_cast<float>(rotated_x);
+    }
+  }
+}
+
+class ReferenceBackend final : public Backend {
+ public:
+  absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape) override {
+    decoded_.resize(2 * shape.input_columns);
+    weighted_values_.resize(shape.head_size);
+    return decoded_.size() * sizeof(float) + weighted_values_.size() * sizeof(double);
+  }
+
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
+    void* data = std::calloc(std::max<int64_t>(bytes, 1), 1);
+    if (data == nullptr) return ResourceExhausted("cannot allocate {}", FormatBytes(bytes));
+    return Buffer(static_cast<std::byte*>(data), [](std::byte* memory) { std::free(memory); });
+  }
+
+  absl::StatusOr<Weights> LoadWeights(const WeightShape& shape, WeightSource source) override {
+    if (!CanDecode(shape.type)) return Unimplemented("no kernel for {} weights", Name(shape.type));
+    const int64_t bytes = shape.rows * RowBytes(shape.type, shape.columns);
+    WEFT_ASSIGN_OR_RETURN(Buffer data, Allocate(bytes));
+    WEFT_RETURN_IF_ERROR(source(0, std::span(data.get(), bytes)));
+    return Weights{shape, std::move(data)};
+  }
+
+  void Upload(std::span<const std::byte> host, void* device) override {
+    std::copy(host.begin(), host.end(), static_cast<std::byte*>(device));
+  }
+
+  absl::Status Download(const void* device, std::span<std::byte> host) override {
+    std::copy_n(static_cast<const std::byte*>(device), host.size(), host.begin());
+    return absl::OkStatus();
+  }
+
+  void GatherRows(ConstMatrix input, std::span<const int32_t> rows, Matrix output) override {
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      std::copy_n(input.Row(rows[i]), input.columns, output.Row(i));
+    }
+  }
+
+  void RmsNorm(ConstMatrix input, const float* weight, float epsilon, Matrix output) override {
+    for (int64_t row = 0; row < input.rows; ++row) {
+      const std::span values(input.Row(row), input.columns);
+      const double mean_square = Dot(values.data(), values) / static_cast<double>(input.columns);
+      const double root = std::sqrt(mean_square + epsilon);
+      for (int64_t i = 0; i < input.columns; ++i) {
+        output.Row(row)[i] = static_cast<float>(values[i] / root * weight[i]);
+      }
+    }
+  }
+
+  void MatMul(ConstMatrix input, std::span<const Product> products) override {
+    for (const Product& product : products) {
+      for (int64_t column = 0; column < product.output.columns; ++column) {
+        const std::span<const float> weights = Decode(*product.weights, column, 0);
+        for (int64_t row = 0; row < input.rows; ++row) {
+          float& output = product.output.Row(row)[column];
+          double sum = Dot(input.Row(row), weights);
+          if (product.bias != nullptr) sum += product.bias[column];
+          output = static_cast<float>(product.accumulate ? output + sum : sum);
+        }
+      }
+    }
+  }
+
+  void GatedMatMul(ConstMatrix input, const Weights& gate, const Weights& up,
+                   Matrix output) override {
+    for (int64_t column = 0; column < output.columns; ++column) {
+      const std::span<const float> gate_weights = Decode(gate, column, 0);
+      const std::span<const float> up_weights = Decode(up, column, 1);
+      for (int64_t row = 0; row < input.rows; ++row) {
+        const double x = Dot(input.Row(row), gate_weights);
+        const double silu = x / (1 + std::exp(-x));
+        output.Row(row)[column] = static_cast<float>(silu * Dot(input.Row(row), up_weights));
+      }
+    }
+  }
+
+  void RopeAndStore(Batch batch, const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
+                    const KvCache& cache) override {
+    for (const SequenceRows& sequence : batch) {
+      for (int64_t i = 0; i < sequence.rows; ++i) {
+        const int64_t row = sequence.first_row + i;
+        const int64_t position = sequence.first_position + i;
+        Rotate(rope, row, queries.Rows(row, 1).Reshaped(cache.head_size));
+        Rotate(rope, row, keys.Rows(row, 1).Reshaped(cache.head_size));
+        std::transform(keys.Row(row), keys.Row(row + 1), KeysAt(cache, sequence, position),
+                       Float16::FromFloat);
+        std::transform(values.Row(row), values.Row(row + 1), ValuesAt(cache, sequence, position),
+                       Float16::FromFloat);
+      }
+    }
+  }
+
+  void Attention(Batch batch, ConstMatrix queries, const KvCache& cache,
+                 const AttentionScores& scores, Matrix output) override {
+    const int64_t heads = queries.columns / cache.head_size;
+    for (const SequenceRows& sequence : batch) {
+      for (int64_t i = 0; i < sequence.rows; ++i) {
+        for (int64_t head = 0; head < heads; ++head) {
+          const int64_t offset = ((sequence.first_row + i) * heads + head) * cache.head_size;
+          Attend(queries.data + offset, cache, sequence, head / (heads / cache.kv_heads),
+                 sequence.first_position + i, scores, output.data + offset);
+        }
+      }
+    }
+  }
+
+ private:
+  // One row of `weights`, in the first or second half of the workspace.
+  std::span<const float> Decode(const Weights& weights, int64_t row, int half) {
+    const auto [type, rows, columns] = weights.shape;
+    const std::span<float> values = std::span(decoded_).subspan(half * columns, columns);
+    DecodeRow(type, weights.data.get() + row * RowBytes(type, columns), values);
+    return values;
+  }
+
+  void Attend(const float* query, const KvCache& cache, const SequenceRows& sequence,
+              int64_t kv_head, int64_t last_position, const AttentionScores& scores,
+              float* output) {
+    const int size = cache.head_size;
+    const auto score = [&](int64_t position) {
+      const Float16* key = KeysAt(cache, sequence, position) + kv_head * size;
+      double sum = 0;
+      for (int i = 0; i < size; ++i) sum += static_cast<double>(query[i]) * key[i].ToFloat();
+      sum *= scores.scale;
+      return scores.soft_cap == 0 ? sum : scores.soft_cap * std::tanh(sum / scores.soft_cap);
+    };
+    double maximum = -std::numeric_limits<double>::infinity();
+    for (int64_t position = 0; position <= last_position; ++position) {
+      maximum = std::max(maximum, score(position));
+    }
+    double total = 0;
+    std::fill(weighted_values_.begin(), weighted_values_.end(), 0);
+    for (int64_t position = 0; position <= last_position; ++position) {
+      const double weight = std::exp(score(position) - maximum);
+      const Float16* value = ValuesAt(cache, sequence, position) + kv_head * size;
+      for (int i = 0; i < size; ++i) weighted_values_[i] += weight * value[i].ToFloat();
+      total += weight;
+    }
+    for (int i = 0; i < size; ++i) output[i] = static_cast<float>(weighted_values_[i] / total);
+  }
+
+  std::vector<float> decoded_;
+  std::vector<double> weighted_values_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeReferenceBackend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace weft
