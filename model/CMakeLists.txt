@@ -1,1 +1,2 @@
 add_subdirectory(gguf)
+add_subdirectory(checkpoint)

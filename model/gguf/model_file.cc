@@ -86,14 +86,21 @@ absl::StatusOr<std::vector<Shard>> OpenShards(const std::string& path) {
   return shards;
 }
 
-bool DescribesLayout(std::string_view key) {
-  return key.starts_with("split.") || key == kAlignmentKey;
+// Two copies of one model may differ in these. A checkpoint is named after its folder.
+bool IsIncidental(std::string_view key) {
+  return key.starts_with("split.") || key == kAlignmentKey || key == "general.name";
 }
 
 }  // namespace
 
 int64_t TensorInfo::rows() const {
   return std::accumulate(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+int64_t TotalBytes(std::span<const TensorInfo> tensors) {
+  int64_t bytes = 0;
+  for (const TensorInfo& tensor : tensors) bytes += tensor.bytes();
+  return bytes;
 }
 
 absl::StatusOr<std::unique_ptr<ModelFile>> ModelFile::Open(const std::string& path) {
@@ -152,7 +159,7 @@ absl::StatusOr<std::string> ModelFile::Fingerprint() const {
   };
 
   for (const auto& [key, value] : metadata_.values()) {
-    if (DescribesLayout(key)) continue;
+    if (IsIncidental(key)) continue;
     add(key);
     add(TypeName(value));
     add(value.encoded);

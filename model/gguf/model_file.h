@@ -28,6 +28,8 @@ struct TensorInfo {
   int64_t bytes() const { return rows() * RowBytes(type, columns()); }
 };
 
+int64_t TotalBytes(std::span<const TensorInfo> tensors);
+
 // A GGUF model (version 2 or 3) in one file or split over several. Opening it checks every count,
 // size and offset, so each tensor is known to lie whole inside its file. Thread-safe.
 class ModelFile {
@@ -46,7 +48,7 @@ class ModelFile {
   absl::Status Read(const TensorInfo& tensor, int64_t offset, std::span<std::byte> into) const;
 
   // Tells models apart without reading them whole: a hash, in hexadecimal, of the metadata, the
-  // tensor table and samples from every tensor. How the model is sharded makes no difference.
+  // tensor table and samples from every tensor. The model's name and sharding make no difference.
   absl::StatusOr<std::string> Fingerprint() const;
 
  private:

@@ -1,0 +1,117 @@
+#include "model/checkpoint/config.h"
+
+#include <vector>
+
+#include "base/status.h"
+
+namespace weft::checkpoint {
+namespace {
+
+absl::Status CheckFullAttention(const Json& json, const Config& config) {
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Json> layer_types, json["layer_types"].Elements());
+  for (const Json& type : layer_types) {
+    if (type.String().value_or("") != "full_attention") return type.Unsupported();
+  }
+
+  if (config.family->window == Family::Window::kNever) return absl::OkStatus();
+  if (config.family->window == Family::Window::kIfEnabled) {
+    WEFT_ASSIGN_OR_RETURN(const bool enabled, json["use_sliding_window"].Bool(false));
+    WEFT_ASSIGN_OR_RETURN(const int64_t first_layer, json["max_window_layers"].Integer(28));
+    if (!enabled || first_layer >= config.layers) return absl::OkStatus();
+  }
+  if (json.Has("sliding_window") && json["sliding_window"].is_null()) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const int64_t window, json["sliding_window"].Integer(4096));
+  if (window >= config.rope.context) return absl::OkStatus();
+  return json["sliding_window"].Unsupported(
+      fmt::format("attention would slide over {} of {} tokens", window, config.rope.context));
+}
+
+absl::Status CheckPlainWeights(const Json& json) {
+  if (const Json quantization = json["quantization_config"]; !quantization.is_null()) {
+    return quantization["quant_method"]
+        .Or(quantization)
+        .Unsupported("import the unquantized checkpoint");
+  }
+  WEFT_ASSIGN_OR_RETURN(const std::string_view activation, json["hidden_act"].String("silu"));
+  if (activation != "silu" && activation != "swish") return json["hidden_act"].Unsupported();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Config> Config::Read(const std::string& folder) {
+  WEFT_ASSIGN_OR_RETURN(const Json json, Json::Read(folder + "/config.json"));
+  Config config{};
+  WEFT_ASSIGN_OR_RETURN(config.family, FindFamily(json));
+  WEFT_RETURN_IF_ERROR(CheckPlainWeights(json));
+
+  const Json heads = json["num_attention_heads"];
+  const Json kv_heads = json["num_key_value_heads"].Or(heads);
+  WEFT_ASSIGN_OR_RETURN(config.layers, json["num_hidden_layers"].Count());
+  WEFT_ASSIGN_OR_RETURN(config.width, json["hidden_size"].Count());
+  WEFT_ASSIGN_OR_RETURN(config.inner, json["intermediate_size"].Count());
+  WEFT_ASSIGN_OR_RETURN(config.vocabulary, json["vocab_size"].Count());
+  WEFT_ASSIGN_OR_RETURN(config.heads, heads.Count());
+  WEFT_ASSIGN_OR_RETURN(config.kv_heads, kv_heads.Count());
+  if (config.heads % config.kv_heads != 0) {
+    return kv_heads.ShouldBe(fmt::format("a divisor of the {} heads", config.heads));
+  }
+  WEFT_ASSIGN_OR_RETURN(const int64_t head_size,
+                        json["head_dim"].Integer(config.width / config.heads));
+  if (head_size < 2 || head_size > 4096 || head_size % 2 != 0) {
+    return InvalidArgument("{}/config.json: a head size of {} is not an even number up to 4096",
+                           folder, head_size);
+  }
+  config.head_size = static_cast<uint32_t>(head_size);
+
+  WEFT_ASSIGN_OR_RETURN(config.norm_epsilon, json["rms_norm_eps"].Positive(1e-6));
+  WEFT_ASSIGN_OR_RETURN(config.tied_embeddings, json["tie_word_embeddings"].Bool(false));
+  WEFT_ASSIGN_OR_RETURN(config.rope, Rope::Parse(json, config.head_size));
+  WEFT_RETURN_IF_ERROR(CheckFullAttention(json, config));
+  return config;
+}
+
+int64_t Config::Length(Extent extent) const {
+  switch (extent) {
+    case Extent::kWidth:
+      return width;
+    case Extent::kInner:
+      return inner;
+    case Extent::kHead:
+      return head_size;
+    case Extent::kQueries:
+      return int64_t{heads} * head_size;
+    case Extent::kKeys:
+      return int64_t{kv_heads} * head_size;
+    case Extent::kOne:
+      break;
+  }
+  return 1;
+}
+
+void Config::Describe(gguf::Metadata& metadata) const {
+  const auto key = [&](std::string_view name) {
+    return fmt::format("{}.{}", family->architecture, name);
+  };
+  metadata.SetString("general.architecture", family->architecture);
+  metadata.SetUint32(key("block_count"), layers);
+  metadata.SetUint32(key("context_length"), rope.context);
+  metadata.SetUint32(key("embedding_length"), width);
+  metadata.SetUint32(key("feed_forward_length"), inner);
+  metadata.SetUint32(key("vocab_size"), vocabulary);
+  metadata.SetUint32(key("attention.head_count"), heads);
+  metadata.SetUint32(key("attention.head_count_kv"), kv_heads);
+  metadata.SetUint32(key("attention.key_length"), head_size);
+  metadata.SetUint32(key("attention.value_length"), head_size);
+  metadata.SetFloat(key("attention.layer_norm_rms_epsilon"), static_cast<float>(norm_epsilon));
+  metadata.SetUint32(key("rope.dimension_count"), head_size);
+  metadata.SetFloat(key("rope.freq_base"), static_cast<float>(rope.base));
+  if (rope.scaling.empty()) return;
+  metadata.SetString(key("rope.scaling.type"), rope.scaling);
+  metadata.SetFloat(key("rope.scaling.factor"), static_cast<float>(rope.factor));
+  if (rope.original_context != 0) {
+    metadata.SetUint32(key("rope.scaling.original_context_length"), rope.original_context);
+  }
+}
+
+}  // namespace weft::checkpoint

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "base/tensor_type.h"
+
+namespace weft {
+
+// Fails, listing the choices, unless ConvertModel can write `type`.
+absl::Status CheckOutputType(TensorType type);
+
+// Writes `input`, a GGUF file or a checkpoint folder, as one GGUF file whose matrices have `type`.
+// Norms and biases are F32. Below 8 bits the embedding and output matrices are Q8_0, and a matrix
+// whose rows are not whole blocks is F16. The result does not depend on `threads`.
+//
+// It works a few megabytes at a time and shows progress. On failure, which includes a weight that
+// is not finite or that the type cannot hold, whatever was at `output` is still there.
+absl::Status ConvertModel(const std::string& input, const std::string& output, TensorType type,
+                          int threads);
+
+}  // namespace weft

@@ -1,0 +1,186 @@
+#include "tools/weft/models/random_model.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "base/progress.h"
+#include "base/status.h"
+#include "model/gguf/writer.h"
+#include "tools/weft/models/random_weights.h"
+
+namespace weft {
+namespace {
+
+using enum TensorType;
+
+constexpr int kFixedTokens = 3 + 256;
+constexpr int64_t kChunkElements = 1 << 20;
+
+struct TypeMix {
+  TensorType usual;
+  TensorType wider;  // Of the V and down matrices in every other layer.
+  TensorType output;
+};
+
+absl::StatusOr<TypeMix> ParseMix(std::string_view name) {
+  if (absl::AsciiStrToUpper(std::string(name)) == "Q4_K_M") return TypeMix{kQ4_K, kQ6_K, kQ6_K};
+  WEFT_ASSIGN_OR_RETURN(const TensorType type, TensorTypeFromName(name));
+  if (!Describe(type).supported) return Unimplemented("tensor type {} is not supported", name);
+  return TypeMix{type, type, RowBytes(type, 256) >= 256 ? type : kQ6_K};
+}
+
+absl::Status CheckShape(const RandomShape& shape) {
+  if (shape.architecture != "llama" && shape.architecture != "qwen2" &&
+      shape.architecture != "qwen3") {
+    return Unimplemented("no random model has the architecture {}", shape.architecture);
+  }
+  if (std::min({shape.layers, shape.width, shape.inner, shape.heads, shape.kv_heads,
+                shape.head_size, shape.context}) < 1 ||
+      shape.vocabulary < kFixedTokens) {
+    return InvalidArgument("a random model needs positive sizes and {} tokens", kFixedTokens);
+  }
+  return absl::OkStatus();
+}
+
+// The strings over ▁ and a to z, shortest first, so that each longer one is a merge of two others.
+std::string FillerToken(int index) {
+  std::string text;
+  for (++index; index > 0; index = (index - 1) / 27) {
+    const int letter = (index - 1) % 27;
+    text += letter == 0 ? "▁" : std::string(1, static_cast<char>('a' + letter - 1));
+  }
+  return text;
+}
+
+void DescribeVocabulary(int size, gguf::Metadata& metadata) {
+  enum TokenType : int32_t { kNormal = 1, kUnknown = 2, kControl = 3, kByte = 6 };
+  std::vector<std::string> tokens = {"<unk>", "<s>", "</s>"};
+  std::vector<int32_t> types = {kUnknown, kControl, kControl};
+  for (int byte = 0; byte < 256; ++byte) tokens.push_back(fmt::format("<0x{:02X}>", byte));
+  types.resize(kFixedTokens, kByte);
+  types.resize(size, kNormal);
+  std::vector<float> scores(kFixedTokens);
+  for (int filler = 0; filler < size - kFixedTokens; ++filler) {
+    tokens.push_back(FillerToken(filler));
+    scores.push_back(static_cast<float>(-filler));
+  }
+  metadata.SetString("tokenizer.ggml.model", "llama");
+  metadata.SetStrings("tokenizer.ggml.tokens", tokens);
+  metadata.SetInt32s("tokenizer.ggml.token_type", types);
+  metadata.SetFloats("tokenizer.ggml.scores", scores);
+  metadata.SetUint32("tokenizer.ggml.unknown_token_id", 0);
+  metadata.SetUint32("tokenizer.ggml.bos_token_id", 1);
+  metadata.SetUint32("tokenizer.ggml.eos_token_id", 2);
+  metadata.SetBool("tokenizer.ggml.add_bos_token", true);
+}
+
+gguf::Metadata DescribeModel(const RandomShape& shape) {
+  gguf::Metadata metadata;
+  const std::string prefix = shape.architecture + ".";
+  metadata.SetString("general.architecture", shape.architecture);
+  metadata.SetString("general.name", "random");
+  metadata.SetUint32(prefix + "block_count", shape.layers);
+  metadata.SetUint32(prefix + "context_length", shape.context);
+  metadata.SetUint32(prefix + "embedding_length", shape.width);
+  metadata.SetUint32(prefix + "feed_forward_length", shape.inner);
+  metadata.SetUint32(prefix + "attention.head_count", shape.heads);
+  metadata.SetUint32(prefix + "attention.head_count_kv", shape.kv_heads);
+  metadata.SetUint32(prefix + "attention.key_length", shape.head_size);
+  metadata.SetUint32(prefix + "attention.value_length", shape.head_size);
+  metadata.SetUint32(prefix + "rope.dimension_count", shape.head_size);
+  metadata.SetFloat(prefix + "attention.layer_norm_rms_epsilon", 1e-5F);
+  DescribeVocabulary(shape.vocabulary, metadata);
+  return metadata;
+}
+
+std::vector<gguf::TensorInfo> ListTensors(const RandomShape& shape, const TypeMix& mix) {
+  std::vector<gguf::TensorInfo> tensors;
+  const auto add_vector = [&](const std::string& name, int64_t length) {
+    tensors.push_back({name, kF32, {length}});
+  };
+  const auto add_matrix = [&](const std::string& name, TensorType type, int64_t rows,
+                              int64_t columns) {
+    if (columns % Describe(type).block_size != 0) type = columns % 32 == 0 ? kQ8_0 : kF16;
+    tensors.push_back({name + ".weight", type, {columns, rows}});
+  };
+  const int64_t queries = int64_t{shape.heads} * shape.head_size;
+  const int64_t keys = int64_t{shape.kv_heads} * shape.head_size;
+
+  add_matrix("token_embd", mix.usual, shape.vocabulary, shape.width);
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    const std::string block = fmt::format("blk.{}.", layer);
+    const TensorType wider = layer % 2 == 1 ? mix.wider : mix.usual;
+    add_vector(block + "attn_norm.weight", shape.width);
+    add_matrix(block + "attn_q", mix.usual, queries, shape.width);
+    add_matrix(block + "attn_k", mix.usual, keys, shape.width);
+    add_matrix(block + "attn_v", wider, keys, shape.width);
+    if (shape.architecture == "qwen2") {
+      add_vector(block + "attn_q.bias", queries);
+      add_vector(block + "attn_k.bias", keys);
+      add_vector(block + "attn_v.bias", keys);
+    } else if (shape.architecture == "qwen3") {
+      add_vector(block + "attn_q_norm.weight", shape.head_size);
+      add_vector(block + "attn_k_norm.weight", shape.head_size);
+    }
+    add_matrix(block + "attn_output", mix.usual, shape.width, queries);
+    add_vector(block + "ffn_norm.weight", shape.width);
+    add_matrix(block + "ffn_gate", mix.usual, shape.inner, shape.width);
+    add_matrix(block + "ffn_up", mix.usual, shape.inner, shape.width);
+    add_matrix(block + "ffn_down", wider, shape.width, shape.inner);
+  }
+  add_vector("output_norm.weight", shape.width);
+  add_matrix("output", mix.output, shape.vocabulary, shape.width);
+  return tensors;
+}
+
+}  // namespace
+
+absl::StatusOr<RandomShape> NamedShape(std::string_view name) {
+  const std::pair<std::string_view, RandomShape> shapes[] = {
+      {"tiny", {"llama", 7, 256, 512, 6, 2, 64, /*vocabulary=*/512, /*context=*/4096}},
+      {"1b", {"llama", 22, 2048, 5632, 32, 4, 64}},     // TinyLlama.
+      {"7b", {"llama", 32, 4096, 11008, 32, 32, 128}},  // Llama 2.
+      {"8b", {"llama", 32, 4096, 14336, 32, 8, 128}},   // Llama 3, with Llama 2's vocabulary.
+      {"70b", {"llama", 80, 8192, 28672, 64, 8, 128}},  // Likewise.
+  };
+  std::string known;
+  for (const auto& [shape_name, shape] : shapes) {
+    if (shape_name == absl::AsciiStrToLower(std::string(name))) return shape;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", shape_name);
+  }
+  return InvalidArgument("unknown shape \"{}\"; there are {}", name, known);
+}
+
+absl::Status WriteRandomModel(const RandomShape& shape, std::string_view type, uint64_t seed,
+                              const std::string& path) {
+  WEFT_RETURN_IF_ERROR(CheckShape(shape));
+  WEFT_ASSIGN_OR_RETURN(const TypeMix mix, ParseMix(type));
+  const std::vector<gguf::TensorInfo> tensors = ListTensors(shape, mix);
+  WEFT_ASSIGN_OR_RETURN(const auto writer,
+                        gguf::Writer::Create(path, DescribeModel(shape), tensors));
+
+  Progress progress("Making a random model", gguf::TotalBytes(tensors));
+  RandomWeights weights(seed);
+  std::vector<std::byte> chunk;
+  int64_t written = 0;
+  for (const gguf::TensorInfo& tensor : tensors) {
+    if (tensor.name.ends_with("norm.weight")) {
+      const std::vector<float> ones(tensor.columns(), 1);
+      WEFT_RETURN_IF_ERROR(writer->Append(std::as_bytes(std::span(ones))));
+      progress.Update(written += tensor.bytes());
+      continue;
+    }
+    for (int64_t left = tensor.bytes(); left > 0; left -= std::ssize(chunk)) {
+      chunk.resize(std::min(left, RowBytes(tensor.type, kChunkElements)));
+      weights.Fill(tensor.type, chunk);
+      WEFT_RETURN_IF_ERROR(writer->Append(chunk));
+      progress.Update(written += std::ssize(chunk));
+    }
+  }
+  return writer->Commit();
+}
+
+}  // namespace weft

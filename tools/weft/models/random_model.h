@@ -1,0 +1,34 @@
+// Models with random weights, for measuring and testing without a download.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+struct RandomShape {
+  std::string architecture = "llama";  // Or "qwen2" or "qwen3".
+  int layers = 0;
+  int width = 0;
+  int inner = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  int vocabulary = 32000;  // At least 259: unknown (0), start (1), end (2) and the bytes.
+  int context = 32768;
+};
+
+// "tiny", "1b", "7b", "8b" or "70b".
+absl::StatusOr<RandomShape> NamedShape(std::string_view name);
+
+// Writes a GGUF file, atomically, that depends only on the arguments. `type` is a tensor type or
+// Q4_K_M. Weights have mean 0 and deviation 0.02, and norms are 1. As in published files, the
+// output matrix of a model below 8 bits is Q6_K, and a matrix whose rows are not whole blocks of
+// its type is Q8_0. The vocabulary is SentencePiece's kind.
+absl::Status WriteRandomModel(const RandomShape& shape, std::string_view type, uint64_t seed,
+                              const std::string& path);
+
+}  // namespace weft
