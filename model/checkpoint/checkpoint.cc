@@ -51,12 +51,6 @@ absl::Status DescribeText(const std::string& folder, int64_t vocabulary, gguf::M
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Checkpoint>> Checkpoint::Open(const std::string& folder) {
-  std::error_code error;
-  if (!fs::exists(folder + "/config.json", error) && !error) {
-    const bool adapter = fs::exists(folder + "/adapter_config.json", error);
-    return NotFound("{} is not a checkpoint: it has no config.json{}", folder,
-                    adapter ? "; merge the adapter into its base model first" : "");
-  }
   WEFT_ASSIGN_OR_RETURN(Config config, Config::Read(folder));
   WEFT_ASSIGN_OR_RETURN(Safetensors weights, Safetensors::Open(folder));
   std::unique_ptr<Checkpoint> checkpoint(new Checkpoint(std::move(config), std::move(weights)));
@@ -64,6 +58,7 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> Checkpoint::Open(const std::string& 
   // This comes first because it ties the configuration's sizes to the sizes of real files.
   WEFT_RETURN_IF_ERROR(Annotate(checkpoint->MapTensors(), folder));
   gguf::Metadata& metadata = checkpoint->metadata_;
+  std::error_code error;
   metadata.SetString("general.name", fs::canonical(folder, error).filename().string());
   checkpoint->config_.Describe(metadata);
   WEFT_RETURN_IF_ERROR(DescribeText(folder, checkpoint->config_.vocabulary, metadata));

@@ -7,6 +7,15 @@
 namespace weft::checkpoint {
 namespace {
 
+absl::StatusOr<Json> ReadConfigFile(const std::string& folder) {
+  absl::StatusOr<Json> json = Json::Read(folder + "/config.json");
+  if (!absl::IsNotFound(json.status())) return json;
+  const bool adapter = Json::Read(folder + "/adapter_config.json").ok();
+  return NotFound("{} is not a checkpoint: it has no config.json; {}", folder,
+                  adapter ? "merge the adapter into its base model first"
+                          : "for a GGUF model, name the file itself");
+}
+
 absl::Status CheckFullAttention(const Json& json, const Config& config) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<Json> layer_types, json["layer_types"].Elements());
   for (const Json& type : layer_types) {
@@ -40,7 +49,7 @@ absl::Status CheckPlainWeights(const Json& json) {
 }  // namespace
 
 absl::StatusOr<Config> Config::Read(const std::string& folder) {
-  WEFT_ASSIGN_OR_RETURN(const Json json, Json::Read(folder + "/config.json"));
+  WEFT_ASSIGN_OR_RETURN(const Json json, ReadConfigFile(folder));
   Config config{};
   WEFT_ASSIGN_OR_RETURN(config.family, FindFamily(json));
   WEFT_RETURN_IF_ERROR(CheckPlainWeights(json));

@@ -1,7 +1,9 @@
 weft_library(weft_models
   SOURCES
+    conversion_cache.cc
     convert.cc
     random_model.cc
     random_weights.cc
+    resolve.cc
   PUBLIC weft_gguf
-  PRIVATE weft_checkpoint weft_quant absl::strings)
+  PRIVATE weft_checkpoint weft_hub weft_quant absl::strings PkgConfig::xxhash)

@@ -25,9 +25,13 @@ namespace {
 using enum TensorType;
 using gguf::TensorInfo;
 
-// The types that can be written, with their values of general.file_type.
-constexpr std::pair<TensorType, uint32_t> kFileTypes[] = {
-    {kF32, 0}, {kF16, 1}, {kBF16, 32}, {kQ8_0, 7}, {kQ4_0, 2}, {kQ4_1, 3}, {kQ5_0, 8}, {kQ5_1, 9}};
+struct OutputType {
+  TensorType type;
+  uint32_t file_type;  // For general.file_type.
+};
+
+constexpr OutputType kOutputTypes[] = {{kF32, 0},  {kF16, 1},  {kBF16, 32}, {kQ8_0, 7},
+                                       {kQ4_0, 2}, {kQ4_1, 3}, {kQ5_0, 8},  {kQ5_1, 9}};
 constexpr uint32_t kQuantizationVersion = 2;
 
 // Rows are whole blocks in both types, so a tensor can be cut at any multiple of the largest block
@@ -161,22 +165,26 @@ absl::Status WriteTensors(const Input& input, std::span<const TensorInfo> chosen
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint32_t> FileType(TensorType type) {
+absl::StatusOr<OutputType> FindOutputType(std::string_view name) {
+  const absl::StatusOr<TensorType> type = TensorTypeFromName(name);
   std::string known;
-  for (const auto& [writable, file_type] : kFileTypes) {
-    if (writable == type) return file_type;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", Name(writable));
+  for (const OutputType& output : kOutputTypes) {
+    if (type.ok() && *type == output.type) return output;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", Name(output.type));
   }
-  return Unimplemented("Weft cannot write {}; the types are {}", Name(type), known);
+  return InvalidArgument("Weft cannot write {}; the types are {}", name, known);
 }
 
 }  // namespace
 
-absl::Status CheckOutputType(TensorType type) { return FileType(type).status(); }
+absl::StatusOr<TensorType> ParseOutputType(std::string_view name) {
+  WEFT_ASSIGN_OR_RETURN(const OutputType output, FindOutputType(name));
+  return output.type;
+}
 
 absl::Status ConvertModel(const std::string& input, const std::string& output, TensorType type,
                           int threads) {
-  WEFT_ASSIGN_OR_RETURN(const uint32_t file_type, FileType(type));
+  WEFT_ASSIGN_OR_RETURN(const OutputType output_type, FindOutputType(Name(type)));
   WEFT_ASSIGN_OR_RETURN(Input model, OpenInput(input));
   for (const std::string& file : model.files) {
     if (std::error_code error; std::filesystem::equivalent(file, output, error)) {
@@ -188,7 +196,7 @@ absl::Status ConvertModel(const std::string& input, const std::string& output, T
   for (const auto key : {gguf::kShardIndexKey, gguf::kShardCountKey, gguf::kTotalTensorsKey}) {
     model.metadata.Erase(key);
   }
-  model.metadata.SetUint32("general.file_type", file_type);
+  model.metadata.SetUint32("general.file_type", output_type.file_type);
   model.metadata.SetUint32("general.quantization_version", kQuantizationVersion);
   WEFT_ASSIGN_OR_RETURN(const auto writer, gguf::Writer::Create(output, model.metadata, chosen));
 

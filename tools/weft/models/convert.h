@@ -1,14 +1,15 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "base/tensor_type.h"
 
 namespace weft {
 
-// Fails, listing the choices, unless ConvertModel can write `type`.
-absl::Status CheckOutputType(TensorType type);
+// A type that ConvertModel can write, by its name in any case. The error lists them.
+absl::StatusOr<TensorType> ParseOutputType(std::string_view name);
 
 // Writes `input`, a GGUF file or a checkpoint folder, as one GGUF file whose matrices have `type`.
 // Norms and biases are F32. Below 8 bits the embedding and output matrices are Q8_0, and a matrix

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/hub/http.h"
+
+namespace weft::hub {
+
+struct RemoteFile {
+  std::string path;  // Relative, with no part that is empty or starts with a dot.
+  int64_t size = 0;
+  std::string checksum;  // Hexadecimal: SHA-256 of a large file, else Git's SHA-1 of the blob.
+};
+
+// The files on a repository's main branch, but for hidden ones.
+absl::StatusOr<std::vector<RemoteFile>> ListRepository(const Server& server,
+                                                       const std::string& repository);
+
+}  // namespace weft::hub

@@ -1,0 +1,85 @@
+#include "tools/weft/models/resolve.h"
+
+#include <sys/stat.h>
+
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "base/status.h"
+#include "model/hub/hub.h"
+#include "tools/weft/models/conversion_cache.h"
+#include "tools/weft/models/convert.h"
+
+namespace weft {
+namespace {
+
+constexpr TensorType kDefaultType = TensorType::kQ8_0;
+
+// Empty if it is not set.
+std::string Variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+absl::StatusOr<std::string> CacheFolder() {
+  if (std::string folder = Variable("WEFT_CACHE_DIR"); !folder.empty()) return folder;
+  if (const std::string folder = Variable("XDG_CACHE_HOME"); !folder.empty())
+    return folder + "/weft";
+  if (const std::string folder = Variable("HOME"); !folder.empty()) return folder + "/.cache/weft";
+  return FailedPrecondition("there is nowhere to keep models: set WEFT_CACHE_DIR or HOME");
+}
+
+hub::Server HubServer() {
+  hub::Server server{.token = Variable("HF_TOKEN")};
+  absl::StripAsciiWhitespace(&server.token);  // One that was read from a file ends in a newline.
+  std::string endpoint = Variable("HF_ENDPOINT");
+  endpoint.erase(endpoint.find_last_not_of('/') + 1);
+  if (!endpoint.empty()) server.endpoint = endpoint;
+  return server;
+}
+
+absl::StatusOr<TensorType> ConversionType(const std::string& quant) {
+  return quant.empty() ? kDefaultType : ParseOutputType(quant);
+}
+
+absl::StatusOr<std::string> FetchFromHub(const hub::Reference& reference,
+                                         const absl::Status& checkpoint_objection) {
+  WEFT_ASSIGN_OR_RETURN(const std::string cache, CacheFolder());
+  return hub::Fetch(HubServer(), cache + "/hub", reference, checkpoint_objection);
+}
+
+absl::StatusOr<bool> IsFolder(const std::string& path) {
+  struct stat info {};
+  if (stat(path.c_str(), &info) == 0) return S_ISDIR(info.st_mode);
+  const absl::Status error = ErrnoError("cannot open " + path);
+  if (path.ends_with(".gguf") || !hub::Reference::Parse("hf:" + path).ok()) return error;
+  return NotFound("{}; for a model on the hub, write hf:{}", Message(error), path);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ResolveModel(const std::string& reference, int threads) {
+  std::string path = reference;
+  absl::StatusOr<TensorType> type = kDefaultType;
+  if (reference.starts_with(hub::kScheme)) {
+    WEFT_ASSIGN_OR_RETURN(const hub::Reference parsed, hub::Reference::Parse(reference));
+    type = ConversionType(parsed.quant);
+    WEFT_ASSIGN_OR_RETURN(
+        path, FetchFromHub(parsed, Annotate(type.status(), "the repository has no GGUF model")));
+  }
+  WEFT_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(path));
+  if (!is_folder) return path;
+  WEFT_ASSIGN_OR_RETURN(const std::string cache, CacheFolder());
+  return ConvertOnce(cache + "/converted", path, *type, threads);
+}
+
+absl::StatusOr<std::string> FetchModel(const std::string& reference) {
+  if (!reference.starts_with(hub::kScheme)) {
+    WEFT_RETURN_IF_ERROR(IsFolder(reference).status());
+    return reference;
+  }
+  WEFT_ASSIGN_OR_RETURN(const hub::Reference parsed, hub::Reference::Parse(reference));
+  return FetchFromHub(parsed, absl::OkStatus());
+}
+
+}  // namespace weft

@@ -1,0 +1,21 @@
+// What MODEL means on the command line: a GGUF file, any shard of a split one, a checkpoint folder,
+// or hf:OWNER/REPO[:QUANT].
+//
+// These functions read HF_ENDPOINT and HF_TOKEN, and keep what they download and convert in
+// $WEFT_CACHE_DIR, else $XDG_CACHE_HOME/weft, else ~/.cache/weft. Processes may share the cache.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+// The path of a GGUF file, downloaded and converted as needed. A checkpoint is converted once, to
+// QUANT or else Q8_0, and again when its files change.
+absl::StatusOr<std::string> ResolveModel(const std::string& reference, int threads);
+
+// The path of a GGUF file or a checkpoint folder, downloaded as needed but not converted.
+absl::StatusOr<std::string> FetchModel(const std::string& reference);
+
+}  // namespace weft
