@@ -4,6 +4,30 @@ target_compile_options(weft_quant PRIVATE -O3 -fno-trapping-math)
 
 weft_library(weft_kernels
   SOURCES
+    cpu/attention.cc
     cpu/cpu_backend.cc
+    cpu/matmul.cc
+    cpu/memory.cc
     reference/reference_backend.cc
   PUBLIC weft_base weft_quant)
+
+# weft_instruction_set(NAME flag...) compiles cpu/simd/ over cpu/simd/vector_NAME.h.
+function(weft_instruction_set name)
+  add_library(weft_simd_${name} OBJECT
+    cpu/simd/flash_attention.cc
+    cpu/simd/kernels.cc
+    cpu/simd/panels.cc
+    cpu/simd/rows.cc)
+  target_link_libraries(weft_simd_${name} PRIVATE weft_quant)
+  target_compile_definitions(weft_simd_${name} PRIVATE
+    WEFT_ISA=${name} WEFT_ISA_HEADER="kernels/cpu/simd/vector_${name}.h")
+  # Optimized in every build type: cpu/simd/vector.h says why shared functions must be inlined.
+  target_compile_options(weft_simd_${name} PRIVATE -O2 ${ARGN})
+  target_sources(weft_kernels PRIVATE $<TARGET_OBJECTS:weft_simd_${name}>)
+endfunction()
+
+# No vector crosses from one instruction set to another, so their calling conventions may differ.
+weft_instruction_set(portable -Wno-psabi)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  weft_instruction_set(avx2 -mavx2 -mfma -mf16c -mtune=haswell)
+endif()

@@ -1,11 +1,113 @@
 #include "kernels/cpu/cpu_backend.h"
 
-#include "kernels/reference/reference_backend.h"
+#include <algorithm>
+
+#include "base/status.h"
+#include "base/thread_pool.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/kernel_table.h"
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/parallel.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 namespace weft {
+namespace {
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions&) {
-  return MakeReferenceBackend();
+// Null if this processor cannot run them.
+const cpu::KernelTable* Avx2Kernels() {
+#if defined(__x86_64__)
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) != 0;
+  if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return &cpu::avx2::Kernels();
+  }
+#endif
+  return nullptr;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const cpu::KernelTable& kernels, const CpuOptions& options)
+      : kernels_(kernels),
+        pool_(options.threads),
+        multiplier_(kernels, pool_, options.mul_mat_q),
+        attention_(kernels, pool_) {}
+
+  absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape) override {
+    WEFT_ASSIGN_OR_RETURN(const int64_t attention_bytes, attention_.ReserveWorkspace(shape));
+    WEFT_ASSIGN_OR_RETURN(const int64_t product_bytes, multiplier_.ReserveWorkspace(shape));
+    return attention_bytes + product_bytes;
+  }
+
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) override { return cpu::MapMemory(bytes); }
+
+  absl::StatusOr<Weights> LoadWeights(const WeightShape& shape, WeightSource source) override {
+    return multiplier_.Load(shape, source);
+  }
+
+  void Upload(std::span<const std::byte> host, void* device) override {
+    std::copy(host.begin(), host.end(), static_cast<std::byte*>(device));
+  }
+
+  absl::Status Download(const void* device, std::span<std::byte> host) override {
+    std::copy_n(static_cast<const std::byte*>(device), host.size(), host.begin());
+    return absl::OkStatus();
+  }
+
+  void GatherRows(ConstMatrix input, std::span<const int32_t> rows, Matrix output) override {
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      std::copy_n(input.Row(rows[i]), input.columns, output.Row(i));
+    }
+  }
+
+  void RmsNorm(ConstMatrix input, const float* weight, float epsilon, Matrix output) override {
+    cpu::ParallelRanges(pool_, input.rows, input.columns / 2, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        kernels_.rms_norm(input.Row(row), weight, epsilon, input.columns, output.Row(row));
+      }
+    });
+  }
+
+  void MatMul(ConstMatrix input, std::span<const Product> products) override {
+    multiplier_.Multiply(input, products);
+  }
+
+  void GatedMatMul(ConstMatrix input, const Weights& gate, const Weights& up,
+                   Matrix output) override {
+    multiplier_.MultiplyGated(input, gate, up, output);
+  }
+
+  void RopeAndStore(Batch batch, const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
+                    const KvCache& cache) override {
+    attention_.RopeAndStore(batch, rope, queries, keys, values, cache);
+  }
+
+  void Attention(Batch batch, ConstMatrix queries, const KvCache& cache,
+                 const AttentionScores& scores, Matrix output) override {
+    attention_.Attend(batch, queries, cache, scores, output);
+  }
+
+ private:
+  const cpu::KernelTable& kernels_;
+  ThreadPool pool_;
+  cpu::Multiplier multiplier_;
+  cpu::PagedAttention attention_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
+  if (options.threads < 1) return InvalidArgument("cannot compute on {} threads", options.threads);
+  const cpu::KernelTable* avx2 = Avx2Kernels();
+  if (options.instruction_set == InstructionSet::kAvx2 && avx2 == nullptr) {
+    return FailedPrecondition("this processor lacks AVX2, FMA or F16C");
+  }
+  const bool portable = avx2 == nullptr || options.instruction_set == InstructionSet::kPortable;
+  return std::make_unique<CpuBackend>(portable ? cpu::portable::Kernels() : *avx2, options);
 }
 
 }  // namespace weft

@@ -1,0 +1,132 @@
+// The single-threaded kernels of one instruction set, and their operands. simd/ is compiled once
+// for each set, and its table is the only way in.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/float16.h"
+#include "base/tensor_type.h"
+#include "kernels/views.h"
+
+namespace weft::cpu {
+
+// Weights are multiplied a panel of rows at a time, by at most kPassTokens tokens.
+inline constexpr int kPanelRows = 16;
+inline constexpr int kPassTokens = 128;
+
+// 32 consecutive activations of a token, as scale * level. The sums let mul_mat_q apply a format's
+// minimum or middle level once for a block.
+struct ActivationBlock {
+  static constexpr int kSize = 32;
+
+  int8_t levels[kSize];  // Never -128.
+  float scale;
+  float sum;           // Of the rounded activations.
+  float half_sums[2];  // The same for each 16 of them.
+  // For each half, -32 times the sums of the first two and of the last two levels of every four.
+  int16_t offsets[2][2];
+};
+
+// The operands of one panel's product with one pass of tokens.
+struct PanelProduct {
+  TensorType type;
+  const std::byte* panel;
+  int64_t columns;
+  int tokens;
+  const float* inputs;            // [token][column].
+  const ActivationBlock* blocks;  // The inputs again, as [block][token], if the kernel asks.
+};
+
+struct alignas(64) PanelSums {
+  float tokens[kPassTokens][kPanelRows];
+};
+
+// Where a panel's sums go: a rectangle of a matrix.
+struct PanelOutput {
+  float* data;
+  int64_t stride;
+  int tokens;
+  int columns;  // Fewer than kPanelRows in a matrix's last panel.
+};
+
+// A layout of weights, and the product that reads it.
+struct PanelKernel {
+  // Turns kPanelRows rows in GGUF's layout into a panel of the same size. Null if they are one.
+  void (*pack)(const std::byte* rows, int64_t row_bytes, std::byte* panel);
+  void (*multiply)(const PanelProduct& product, PanelSums& sums);
+  bool reads_blocks;
+};
+
+// Keys from i * kSplitKeys on get a softmax of their own, and a row's splits merge in order.
+inline constexpr int kSplitKeys = 4 * kPageTokens;
+inline constexpr int kTileRows = 48;
+inline constexpr int kHeadSizeMultiple = 8;
+inline constexpr int kMaxHeadSize = 256;
+
+// One KV head of one sequence. In each page it has keys as [element][position], so that a vector
+// holds eight positions, and then values as [position][element].
+struct CachedHead {
+  Float16* data;  // In page 0.
+  int64_t page_stride;
+  const int32_t* pages;
+  int size;
+};
+
+// Queries that read one CachedHead. Row r of a sequence is head r % group of its token r / group,
+// and a tile is up to kTileRows consecutive ones.
+struct QueryTile {
+  CachedHead head;
+  const float* queries;  // The sequence's row 0.
+  float* output;         // Likewise.
+  int64_t token_stride;
+  int64_t first_position;  // Of the sequence's row 0.
+  int group;
+  int64_t first_row;
+  int rows;
+  AttentionScores scores;
+};
+
+// A tile's softmax over some keys: sums of exp(score - maximum), alone and times the values.
+struct alignas(64) PartialAttention {
+  float maximum[kTileRows];
+  float total[kTileRows];
+  float values[kTileRows * kMaxHeadSize];  // [row][head size].
+};
+
+struct alignas(64) AttentionScratch {
+  float queries[kTileRows * kMaxHeadSize];
+  float scores[kTileRows][kPageTokens];
+};
+
+struct KernelTable {
+  // Every type that DecodeRow knows has a kernel.
+  PanelKernel (*panel_kernel)(TensorType type, bool mul_mat_q);
+  // Block i of the row goes to blocks[i * stride].
+  void (*quantize)(const float* row, int64_t columns, ActivationBlock* blocks, int64_t stride);
+  void (*store)(const PanelSums& sums, const float* bias, bool accumulate,
+                const PanelOutput& output);
+  void (*store_gated)(const PanelSums& gate, const PanelSums& up, const PanelOutput& output);
+
+  void (*rms_norm)(const float* input, const float* weight, float epsilon, int64_t columns,
+                   float* output);
+  void (*rotate)(RopePairing pairing, const float* angles, int64_t pairs, float* head);
+
+  void (*cache)(const float* key, const float* value, int64_t position, const CachedHead& head);
+  // These two leave alone the rows that come before the split.
+  void (*attend)(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
+                 PartialAttention& partial);
+  void (*merge)(const QueryTile& tile, int64_t split, const PartialAttention& partial,
+                PartialAttention& merged);
+  void (*normalize)(const QueryTile& tile, const PartialAttention& merged);
+};
+
+namespace portable {
+const KernelTable& Kernels();
+}
+
+namespace avx2 {
+const KernelTable& Kernels();  // Only on x86-64. Needs AVX2, FMA and F16C.
+}
+
+}  // namespace weft::cpu

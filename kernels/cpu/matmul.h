@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "base/thread_pool.h"
+#include "kernels/backend.h"
+#include "kernels/cpu/kernel_table.h"
+
+namespace weft::cpu {
+
+// Loads weights as panels, and shares out the panels of Backend's products among the threads. No
+// sum is ever divided between threads. The kernels and the pool must outlive it.
+class Multiplier {
+ public:
+  Multiplier(const KernelTable& kernels, ThreadPool& pool, bool mul_mat_q)
+      : kernels_(kernels), pool_(pool), mul_mat_q_(mul_mat_q) {}
+
+  absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape);
+  absl::StatusOr<Weights> Load(const WeightShape& shape, WeightSource source);
+
+  void Multiply(ConstMatrix input, std::span<const Product> products);
+  void MultiplyGated(ConstMatrix input, const Weights& gate, const Weights& up, Matrix output);
+
+ private:
+  class Panels;
+
+  PanelKernel KernelFor(TensorType type) const { return kernels_.panel_kernel(type, mul_mat_q_); }
+  Panels PanelsOf(const Weights& weights, ConstMatrix pass) const;
+  void Quantize(ConstMatrix pass);
+
+  const KernelTable& kernels_;
+  ThreadPool& pool_;
+  const bool mul_mat_q_;
+  Buffer workspace_;
+  std::span<ActivationBlock> blocks_;  // The current pass, in the workspace.
+};
+
+}  // namespace weft::cpu

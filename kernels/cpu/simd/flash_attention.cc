@@ -1,0 +1,174 @@
+// Attention of a tile of queries over one split of the cache, a page at a time.
+//
+// Pages and splits sit at absolute positions, and a row's arithmetic involves only the keys that it
+// may see. So a row has the same bits in any tile, and whatever lies beyond it is harmless.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/cpu/simd/gemm.h"
+#include "kernels/cpu/simd/kernels.h"
+#include "kernels/cpu/simd/math.h"
+
+namespace weft::cpu::WEFT_ISA {
+namespace {
+
+constexpr float kMinusInfinity = -__builtin_inff();
+
+Float16* KeysOf(const CachedHead& head, int64_t position) {
+  return head.data + head.pages[position / kPageTokens] * head.page_stride;
+}
+
+Float16* ValuesOf(const CachedHead& head, int64_t position) {
+  return KeysOf(head, position) + kPageTokens * head.size;
+}
+
+// Of a tile's row in the queries and the output.
+int64_t OffsetOf(const QueryTile& tile, int row) {
+  const int64_t index = tile.first_row + row;
+  return index / tile.group * tile.token_stride + index % tile.group * tile.head.size;
+}
+
+int64_t PositionOf(const QueryTile& tile, int row) {
+  return tile.first_position + (tile.first_row + row) / tile.group;
+}
+
+// The first row that sees the key at `position`, or the number of rows.
+int FirstRowSeeing(const QueryTile& tile, int64_t position) {
+  const int64_t row = (position - tile.first_position) * tile.group - tile.first_row;
+  return static_cast<int>(std::clamp<int64_t>(row, 0, tile.rows));
+}
+
+// One step of the online softmax: turns a row's first `keys` dot products into weights relative to
+// its new maximum, and brings its earlier sums to that maximum.
+void Weigh(const QueryTile& tile, int keys, float* scores, float& maximum, Floats& totals,
+           float* values) {
+  const auto [scale, cap] = tile.scores;
+  Floats largest = Broadcast(maximum);
+  for (int i = 0; i < keys; i += kLanes) {
+    const Floats dot = LoadFloats(scores + i);
+    // dot * 0 makes an infinity NaN, which neither the cap nor the exponential can hide.
+    Floats score = Fma(dot, Broadcast(scale), dot * 0);
+    if (cap != 0) score = cap * Tanh(score / cap);
+    if (keys - i < kLanes) {
+      score = Ints{0, 1, 2, 3, 4, 5, 6, 7} < keys - i ? score : Broadcast(kMinusInfinity);
+    }
+    largest = Max(score, largest);
+    Store(score, scores + i);
+  }
+  largest = MaxOfLanes(largest);
+
+  const Floats decay = Exp(maximum - largest);
+  maximum = largest[0];
+  for (int i = 0; i < tile.head.size; i += kLanes)
+    Store(LoadFloats(values + i) * decay, values + i);
+  Floats sum = totals * decay;
+  for (int i = 0; i < keys; i += kLanes) {
+    const Floats weight = Exp(LoadFloats(scores + i) - largest);
+    sum += weight;
+    Store(weight, scores + i);
+  }
+  totals = sum;
+}
+
+// `start` is the page's first position.
+void AttendPage(const QueryTile& tile, int64_t start, AttentionScratch& scratch, Floats* totals,
+                PartialAttention& partial) {
+  const int size = tile.head.size;
+  const int first = FirstRowSeeing(tile, start);
+  const auto keys_seen = [&](int row) {
+    return static_cast<int>(std::min<int64_t>(kPageTokens, PositionOf(tile, row) - start + 1));
+  };
+  const auto add_values = [&](int row, int rows, int first_key, int end_key) {
+    Gemm<Float16>{.a = {&scratch.scores[row][first_key], kPageTokens},
+                  .b = {ValuesOf(tile.head, start) + first_key * size, size},
+                  .c = {partial.values + row * size, size},
+                  .rows = rows,
+                  .width = size,
+                  .depth = end_key - first_key,
+                  .accumulate = true}
+        .Run();
+  };
+
+  Gemm<Float16>{.a = {scratch.queries + first * size, size},
+                .b = {KeysOf(tile.head, start), kPageTokens},
+                .c = {scratch.scores[first], kPageTokens},
+                .rows = tile.rows - first,
+                .width = (keys_seen(tile.rows - 1) + kLanes - 1) / kLanes * kLanes,
+                .depth = size}
+      .Run();
+  const int common = keys_seen(first);
+  for (int row = first; row < tile.rows; ++row) {
+    Weigh(tile, common == kPageTokens ? common : keys_seen(row), scratch.scores[row],
+          partial.maximum[row], totals[row], partial.values + row * size);
+  }
+
+  // A weight of zero would not mask a NaN, so each token goes on alone from the keys that all see.
+  add_values(first, tile.rows - first, 0, common);
+  if (common == kPageTokens) return;
+  for (int row = FirstRowSeeing(tile, start + common); row < tile.rows; row += tile.group) {
+    add_values(row, std::min(tile.group, tile.rows - row), common, keys_seen(row));
+  }
+}
+
+}  // namespace
+
+void Cache(const float* key, const float* value, int64_t position, const CachedHead& head) {
+  const int64_t slot = position % kPageTokens;
+  Float16* keys = KeysOf(head, position) + slot;
+  Float16* values = ValuesOf(head, position) + slot * head.size;
+  for (int i = 0; i < head.size; i += kLanes) {
+    const Halves rounded = ToFloat16(LoadFloats(key + i));
+    WEFT_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) keys[(i + lane) * kPageTokens].bits = rounded[lane];
+    Store(ToFloat16(LoadFloats(value + i)), values + i);
+  }
+}
+
+void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
+            PartialAttention& partial) {
+  const int size = tile.head.size;
+  const int64_t start = split * kSplitKeys;
+  const int64_t end = std::min(start + kSplitKeys, PositionOf(tile, tile.rows - 1) + 1);
+  const int first = FirstRowSeeing(tile, start);
+  Floats totals[kTileRows];  // Lane i sums the weights of keys i, i + kLanes and so on.
+  for (int row = first; row < tile.rows; ++row) {
+    std::memcpy(scratch.queries + row * size, tile.queries + OffsetOf(tile, row),
+                size * sizeof(float));
+    std::memset(partial.values + row * size, 0, size * sizeof(float));
+    partial.maximum[row] = kMinusInfinity;
+    totals[row] = Floats{};
+  }
+  for (int64_t page = start; page < end; page += kPageTokens)
+    AttendPage(tile, page, scratch, totals, partial);
+  for (int row = first; row < tile.rows; ++row) partial.total[row] = SumOfLanes(totals[row]);
+}
+
+void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial,
+           PartialAttention& merged) {
+  const int size = tile.head.size;
+  for (int row = FirstRowSeeing(tile, split * kSplitKeys); row < tile.rows; ++row) {
+    const float maximum = std::max(merged.maximum[row], partial.maximum[row]);
+    const Floats earlier = Exp(Broadcast(merged.maximum[row] - maximum));
+    const Floats later = Exp(Broadcast(partial.maximum[row] - maximum));
+    merged.maximum[row] = maximum;
+    merged.total[row] = merged.total[row] * earlier[0] + partial.total[row] * later[0];
+    for (int i = row * size; i < (row + 1) * size; i += kLanes) {
+      Store(LoadFloats(merged.values + i) * earlier + LoadFloats(partial.values + i) * later,
+            merged.values + i);
+    }
+  }
+}
+
+void Normalize(const QueryTile& tile, const PartialAttention& merged) {
+  const int size = tile.head.size;
+  for (int row = 0; row < tile.rows; ++row) {
+    float* output = tile.output + OffsetOf(tile, row);
+    for (int i = 0; i < size; i += kLanes) {
+      Store(LoadFloats(merged.values + row * size + i) / merged.total[row], output + i);
+    }
+  }
+}
+
+}  // namespace weft::cpu::WEFT_ISA

@@ -1,0 +1,21 @@
+#include "kernels/cpu/simd/kernels.h"
+
+namespace weft::cpu::WEFT_ISA {
+
+const KernelTable& Kernels() {
+  static constexpr KernelTable kTable = {
+      .panel_kernel = PanelKernelFor,
+      .quantize = Quantize,
+      .store = StoreSums,
+      .store_gated = StoreGatedSums,
+      .rms_norm = RmsNorm,
+      .rotate = Rotate,
+      .cache = Cache,
+      .attend = Attend,
+      .merge = Merge,
+      .normalize = Normalize,
+  };
+  return kTable;
+}
+
+}  // namespace weft::cpu::WEFT_ISA

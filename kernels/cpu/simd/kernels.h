@@ -1,0 +1,28 @@
+// The entries of KernelTable, which documents them.
+#pragma once
+
+#include "kernels/cpu/kernel_table.h"
+
+namespace weft::cpu::WEFT_ISA {
+
+// panels.cc
+PanelKernel PanelKernelFor(TensorType type, bool mul_mat_q);
+void StoreSums(const PanelSums& sums, const float* bias, bool accumulate,
+               const PanelOutput& output);
+void StoreGatedSums(const PanelSums& gate, const PanelSums& up, const PanelOutput& output);
+
+// rows.cc
+void Quantize(const float* row, int64_t columns, ActivationBlock* blocks, int64_t stride);
+void RmsNorm(const float* input, const float* weight, float epsilon, int64_t columns,
+             float* output);
+void Rotate(RopePairing pairing, const float* angles, int64_t pairs, float* head);
+
+// flash_attention.cc
+void Cache(const float* key, const float* value, int64_t position, const CachedHead& head);
+void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
+            PartialAttention& partial);
+void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial,
+           PartialAttention& merged);
+void Normalize(const QueryTile& tile, const PartialAttention& merged);
+
+}  // namespace weft::cpu::WEFT_ISA

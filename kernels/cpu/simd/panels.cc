@@ -1,0 +1,108 @@
+// The kernel for each type of weights, and what happens to a panel's sums.
+
+#include <algorithm>
+
+#include "kernels/cpu/simd/formats.h"
+#include "kernels/cpu/simd/gemm.h"
+#include "kernels/cpu/simd/interleave.h"
+#include "kernels/cpu/simd/k_formats.h"
+#include "kernels/cpu/simd/kernels.h"
+#include "kernels/cpu/simd/math.h"
+#include "kernels/cpu/simd/mul_mat_q.h"
+#include "kernels/quant/codec.h"
+
+namespace weft::cpu::WEFT_ISA {
+namespace {
+
+// Interleaving floats transposes them, so a panel is the right-hand side of a Gemm as it stands.
+template <typename Element>
+void MultiplyFloats(const PanelProduct& product, PanelSums& sums) {
+  Gemm<Element>{.a = {product.inputs, product.columns},
+                .b = {reinterpret_cast<const Element*>(product.panel), kPanelRows},
+                .c = {reinterpret_cast<float*>(&sums), kPanelRows},
+                .rows = product.tokens,
+                .width = kPanelRows,
+                .depth = product.columns}
+      .Run();
+}
+
+template <typename Element>
+constexpr PanelKernel FloatKernel() {
+  constexpr size_t kWordsBegin = sizeof(Element) == 4 ? 0 : sizeof(Element);
+  return {Interleave<Element, kWordsBegin>, MultiplyFloats<Element>, false};
+}
+
+// Serves any format, from GGUF's layout, with the bits that its decoded F32 copy would give.
+void DecodeAndMultiply(const PanelProduct& product, PanelSums& sums) {
+  constexpr int64_t kDepth = 256;  // Whole blocks of every format.
+  alignas(64) float rows[kPanelRows][kDepth];
+  alignas(64) float tile[kDepth][kPanelRows];
+  const int64_t row_bytes = RowBytes(product.type, product.columns);
+  for (int64_t first = 0; first < product.columns; first += kDepth) {
+    const int64_t depth = std::min(kDepth, product.columns - first);
+    const std::byte* blocks = product.panel + RowBytes(product.type, first);
+    for (int row = 0; row < kPanelRows; ++row) {
+      DecodeRow(product.type, blocks + row * row_bytes, std::span(rows[row], depth));
+    }
+    InterleaveUnits<4>(reinterpret_cast<const std::byte*>(rows), sizeof(rows[0]),
+                       depth * sizeof(float), reinterpret_cast<std::byte*>(tile));
+    Gemm<float>{.a = {product.inputs + first, product.columns},
+                .b = {reinterpret_cast<const float*>(tile), kPanelRows},
+                .c = {reinterpret_cast<float*>(&sums), kPanelRows},
+                .rows = product.tokens,
+                .width = kPanelRows,
+                .depth = depth,
+                .accumulate = first > 0}
+        .Run();
+  }
+}
+
+struct TunedKernel {
+  TensorType type;
+  PanelKernel kernel;
+};
+
+constexpr TunedKernel kTunedKernels[] = {
+    {TensorType::kF32, FloatKernel<float>()},     {TensorType::kF16, FloatKernel<Float16>()},
+    {TensorType::kBF16, FloatKernel<BFloat16>()}, {TensorType::kQ4_0, MulMatQ<Q4_0>::Kernel()},
+    {TensorType::kQ4_1, MulMatQ<Q4_1>::Kernel()}, {TensorType::kQ5_0, MulMatQ<Q5_0>::Kernel()},
+    {TensorType::kQ5_1, MulMatQ<Q5_1>::Kernel()}, {TensorType::kQ8_0, MulMatQ<Q8_0>::Kernel()},
+    {TensorType::kQ2_K, MulMatQ<Q2_K>::Kernel()}, {TensorType::kQ3_K, MulMatQ<Q3_K>::Kernel()},
+    {TensorType::kQ4_K, MulMatQ<Q4_K>::Kernel()}, {TensorType::kQ5_K, MulMatQ<Q5_K>::Kernel()},
+    {TensorType::kQ6_K, MulMatQ<Q6_K>::Kernel()},
+};
+
+}  // namespace
+
+PanelKernel PanelKernelFor(TensorType type, bool mul_mat_q) {
+  for (const TunedKernel& tuned : kTunedKernels) {
+    if (tuned.type == type && (mul_mat_q || !tuned.kernel.reads_blocks)) return tuned.kernel;
+  }
+  return {nullptr, DecodeAndMultiply, false};
+}
+
+void StoreSums(const PanelSums& sums, const float* bias, bool accumulate,
+               const PanelOutput& output) {
+  for (int token = 0; token < output.tokens; ++token) {
+    for (int i = 0; i < output.columns; i += kLanes) {
+      const int count = output.columns - i;
+      float* to = output.data + token * output.stride + i;
+      Floats sum = LoadFloats(&sums.tokens[token][i]);
+      if (bias != nullptr) sum += LoadUpTo(count, bias + i);
+      if (accumulate) sum += LoadUpTo(count, to);
+      StoreUpTo(count, sum, to);
+    }
+  }
+}
+
+void StoreGatedSums(const PanelSums& gate, const PanelSums& up, const PanelOutput& output) {
+  for (int token = 0; token < output.tokens; ++token) {
+    for (int i = 0; i < output.columns; i += kLanes) {
+      const Floats gated =
+          Silu(LoadFloats(&gate.tokens[token][i])) * LoadFloats(&up.tokens[token][i]);
+      StoreUpTo(output.columns - i, gated, output.data + token * output.stride + i);
+    }
+  }
+}
+
+}  // namespace weft::cpu::WEFT_ISA
