@@ -1,9 +1,8 @@
-add_subdirectory(jinja)
-
 weft_library(weft_text
   SOURCES
     added_tokens.cc
     byte_level_bpe.cc
+    chat_format.cc
     output_text.cc
     pair_merger.cc
     pre_tokenizer.cc
@@ -12,4 +11,6 @@ weft_library(weft_text
     utf8.cc
     vocabulary.cc
   PUBLIC weft_base weft_gguf absl::flat_hash_map
-  PRIVATE absl::strings PkgConfig::pcre2 PkgConfig::utf8proc)
+  PRIVATE absl::strings nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)
+
+add_subdirectory(jinja)
