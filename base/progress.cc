@@ -16,18 +16,22 @@ namespace {
 constexpr std::chrono::milliseconds kQuietStart{700};
 constexpr std::chrono::milliseconds kBarInterval{100};
 constexpr std::chrono::milliseconds kLineInterval{5000};
-constexpr int kBarCells = 20;
+constexpr size_t kFewestCells = 8;
+constexpr size_t kMostCells = 30;
+constexpr size_t kColumnsAroundBar = 36;  // Its brackets and the widest figures.
 
 size_t TerminalColumns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-// Shortens the label until the line fits, because a line that wraps cannot be redrawn.
+// Shortens the bar and then the label to fit, because a line that wraps cannot be redrawn.
 std::string BarLine(std::string label, double fraction, const std::string& figures) {
-  const int filled = static_cast<int>(fraction * kBarCells);
-  const std::string tail = fmt::format(" [{:{}}] {}", std::string(filled, '='), kBarCells, figures);
   const size_t columns = TerminalColumns() - 1;
+  const size_t spare = columns - std::min(columns, label.size() + kColumnsAroundBar);
+  const size_t cells = std::clamp(spare, kFewestCells, kMostCells);
+  const std::string filled(static_cast<size_t>(fraction * static_cast<double>(cells)), '=');
+  const std::string tail = fmt::format(" [{:{}}] {}", filled, cells, figures);
   label.resize(std::min(label.size(), columns - std::min(columns, tail.size())));
   return "\r" + (label + tail).substr(0, columns) + "\x1b[K";
 }

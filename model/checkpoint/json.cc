@@ -1,5 +1,6 @@
 #include "model/checkpoint/json.h"
 
+#include <cmath>
 #include <limits>
 
 #include "base/mapped_file.h"
@@ -54,6 +55,10 @@ bool Json::is_object() const { return !is_null() && value_->is_object(); }
 
 absl::StatusOr<int64_t> Json::Integer(std::optional<int64_t> fallback) const {
   if (is_null() && fallback) return *fallback;
+  if (!is_null() && value_->is_number_float()) {  // Python writes a product such as 8192.0.
+    const auto real = value_->get<double>();
+    if (real == std::trunc(real) && std::abs(real) <= 0x1p53) return static_cast<int64_t>(real);
+  }
   if (is_null() || !value_->is_number_integer()) return ShouldBe("an integer");
   const auto integer = value_->get<int64_t>();
   if (value_->is_number_unsigned() && integer < 0) return ShouldBe("less than 2^63");

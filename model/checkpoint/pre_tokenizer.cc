@@ -62,8 +62,8 @@ std::string Pattern(const Json& pattern) {
   if (!pattern.Has("Regex")) return std::string(Text(pattern["String"]));
   std::string regex =
       absl::StrReplaceAll(std::string(Text(pattern["Regex"])), {{"\r", "\\r"}, {"\n", "\\n"}});
-  // DeepSeek lists hundreds of ranges of letters in one class. Its two ends identify it.
-  if (regex.size() > 500) regex.replace(12, regex.size() - 12 - 6, "...");
+  // DeepSeek lists dozens of ranges of letters in one class. Its two ends identify it.
+  if (regex.size() > 400) regex.replace(12, regex.size() - 12 - 6, "...");
   return regex;
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 using CurlLong = long;  // NOLINT(google-runtime-int): what libcurl's variadic calls expect.
 
-constexpr int kMaxFruitlessAttempts = 5;
+constexpr absl::Duration kFirstPause = absl::Milliseconds(250);  // Each later one is doubled.
 constexpr int kPartialContent = 206;
 constexpr int kRangeNotSatisfiable = 416;
 
@@ -144,11 +144,11 @@ absl::StatusOr<std::string> Get(const Server& server, const std::string& path, i
     offset = transfer.position();
     if (offset > furthest) fruitless = 1;
     furthest = std::max(furthest, offset);
-    if (!absl::IsUnavailable(status) || fruitless == kMaxFruitlessAttempts) {
+    if (!absl::IsUnavailable(status) || fruitless >= server.attempts) {
       return Annotate(status, "cannot get " + url.substr(0, url.find('?')));
     }
     LogDebug("trying {} again from byte {}: {}", path, offset, Message(status));
-    absl::SleepFor(server.first_retry * (1 << (fruitless - 1)));
+    absl::SleepFor(kFirstPause * (1 << (fruitless - 1)));
   }
 }
 

@@ -15,7 +15,7 @@ struct Server {
   std::string endpoint = "https://huggingface.co";  // With no final slash.
   std::string token;                                // Sent to the endpoint's host and port alone.
   absl::Duration stall_limit = absl::Seconds(30);   // For connecting, and for silence after that.
-  absl::Duration first_retry = absl::Milliseconds(250);  // Each later pause is twice as long.
+  int attempts = 5;  // In a row that get no further, before giving up.
 };
 
 // Takes the next piece of a body. `position` is where it lies in the whole resource.
