@@ -129,6 +129,11 @@ const Value* FindKey(Budget& budget, const Dict& dict, const Value& key) {
   return dict.Find(key);
 }
 
+void SetKey(Budget& budget, Dict& dict, const Value& key, const Value& value) {
+  budget.StepOverBytes(key.is_string() ? key.view().size() : 0);
+  dict.Set(key, value);
+}
+
 Value Iterate(Budget& budget, const Value& value) {
   if (value.is_list()) return value;
   std::vector<Value> items;

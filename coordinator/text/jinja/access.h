@@ -17,8 +17,9 @@ Value GetItem(Budget& budget, const Value& value, const Value& key);
 Value GetSlice(Budget& budget, const Value& value, const Value& start, const Value& stop,
                const Value& step);
 
-// Dict::Find, paid for.
+// Dict::Find and Dict::Set, with the steps that a long key takes.
 const Value* FindKey(Budget& budget, const Dict& dict, const Value& key);
+void SetKey(Budget& budget, Dict& dict, const Value& key, const Value& value);
 
 // A list of what a loop over `value` visits: items, keys or characters.
 Value Iterate(Budget& budget, const Value& value);

@@ -26,7 +26,7 @@ template <typename... Args>
   throw Error{fmt::format(format, std::forward<Args>(args)...) + " is not supported", true};
 }
 
-// Runs `body`, and gives `line` to any error from it that has none. `line` is read afterwards.
+// Runs `body`, and gives any error from it that has no line the value that `line` has by then.
 template <typename Body>
 auto AtLine(const int& line, const Body& body) {
   try {

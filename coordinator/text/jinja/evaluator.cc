@@ -86,7 +86,9 @@ Value Evaluator::EvaluateStrict(const Expression& expression, std::vector<Value>
       return Value::List(budget_, std::move(operands), Type::kTuple);
     case Expression::kDict: {
       Dict dict;
-      for (size_t i = 0; i < operands.size(); i += 2) dict.Set(operands[i], operands[i + 1]);
+      for (size_t i = 0; i < operands.size(); i += 2) {
+        SetKey(budget_, dict, operands[i], operands[i + 1]);
+      }
       return Value::FromDict(budget_, std::move(dict));
     }
     case Expression::kItem:

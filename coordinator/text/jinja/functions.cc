@@ -2,6 +2,7 @@
 #include <array>
 #include <ctime>
 
+#include "coordinator/text/jinja/access.h"
 #include "coordinator/text/jinja/call.h"
 #include "coordinator/text/jinja/error.h"
 #include "coordinator/text/jinja/printing.h"
@@ -34,9 +35,7 @@ Value MakeDict(Call& call) {
   if (!call.positional.empty() && call.positional[0].is_list()) {
     for (const Value& pair : call.positional[0].items()) {
       if (pair.items().size() != 2) Fail("'{}' takes pairs", call.name);
-      const Value& key = pair.items()[0];
-      call.budget.StepOverBytes(key.is_string() ? key.view().size() : 0);
-      dict.Set(key, pair.items()[1]);
+      SetKey(call.budget, dict, pair.items()[0], pair.items()[1]);
     }
   } else if (!call.positional.empty()) {
     dict = call.positional[0].dict();

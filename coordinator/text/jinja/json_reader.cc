@@ -1,6 +1,8 @@
 #include "coordinator/text/jinja/json_reader.h"
 
-#include <limits>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "coordinator/text/jinja/error.h"
 #include "coordinator/text/utf8.h"

@@ -51,7 +51,7 @@ Value RemoveAffix(Call& call) {
 }
 
 template <Side kSide>
-Value FindMethodOfString(Call& call) {
+Value FindInString(Call& call) {
   const auto [part] = call.Bind({{"sub"}});
   const std::string_view text = call.self.view();
   const size_t found = kSide == Side::kLeft ? Find(text, part.view()) : FindLast(text, part.view());
@@ -131,7 +131,7 @@ constexpr NamedBuiltin kStringMethods[] = {
     {"capitalize", CaseMethod<Case::kCapitalized>},
     {"count", CountInString},
     {"endswith", HasAffixMethod<Side::kRight>},
-    {"find", FindMethodOfString<Side::kLeft>},
+    {"find", FindInString<Side::kLeft>},
     {"format", FormatBraces},
     {"join", JoinMethod},
     {"lower", CaseMethod<Case::kLower>},
@@ -139,7 +139,7 @@ constexpr NamedBuiltin kStringMethods[] = {
     {"removeprefix", RemoveAffix<Side::kLeft>},
     {"removesuffix", RemoveAffix<Side::kRight>},
     {"replace", ReplaceMethod},
-    {"rfind", FindMethodOfString<Side::kRight>},
+    {"rfind", FindInString<Side::kRight>},
     {"rsplit", SplitMethod<Side::kRight>},
     {"rstrip", StripMethod<Side::kRight>},
     {"split", SplitMethod<Side::kLeft>},

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
+#include <set>
 #include <string>
 
 #include "coordinator/text/jinja/error.h"
@@ -82,14 +84,11 @@ size_t FindLast(std::string_view text, std::string_view part) {
 
 std::string_view Strip(std::string_view text, Side side,
                        std::optional<std::string_view> characters) {
-  std::vector<char32_t> set;
+  std::set<char32_t> set;
   for (size_t i = 0; characters && i < characters->size();) {
-    set.push_back(NextCodePoint(*characters, i));
+    set.insert(NextCodePoint(*characters, i));
   }
-  std::ranges::sort(set);
-  const auto strips = [&](char32_t c) {
-    return characters ? std::ranges::binary_search(set, c) : IsSpace(c);
-  };
+  const auto strips = [&](char32_t c) { return characters ? set.contains(c) : IsSpace(c); };
   if (side != Side::kRight) text.remove_prefix(RunLength(text, Side::kLeft, strips));
   if (side != Side::kLeft) text.remove_suffix(RunLength(text, Side::kRight, strips));
   return text;

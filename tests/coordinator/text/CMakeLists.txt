@@ -1,7 +1,7 @@
-add_subdirectory(jinja)
-
 weft_test(text_test
   SOURCES
+    chat_format_test.cc
+    jinja/template_test.cc
     output_text_test.cc
     tokenizer_test.cc
   LIBRARIES weft_text absl::strings)

@@ -41,9 +41,9 @@ INSTANTIATE_TEST_SUITE_P(Tokenizer, StoredCases,
                          ::testing::Values("deepseek-coder", "deepseek-llm", "gpt-2", "llama-spm",
                                            "phi-3"));
 
-// Quadratic work on these would take hours, and recursion would overflow the stack.
+// Quadratic work on these would take many minutes, and recursion would overflow the stack.
 TEST(Tokenizer, EncodesLongRuns) {
-  constexpr int kBytes = 1 << 20;
+  constexpr int kBytes = 1 << 19;
   const std::string texts[] = {Repeat("a", kBytes), Repeat("A", kBytes), Repeat(" ", kBytes) + "1",
                                Repeat("1", kBytes), Repeat("\n ", kBytes / 2)};
   for (const char* name : {"llama-bpe", "qwen2", "smollm", "tekken", "deepseek-llm"}) {

@@ -1,0 +1,167 @@
+"""Weft's byte-level tokenizers against the `tokenizers` package."""
+
+import json
+import os
+import random
+import subprocess
+import unicodedata
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+import gguf
+import pytest
+from tokenizers import Tokenizer
+
+BUILD = Path(os.environ.get("WEFT_BUILD_DIR", Path(__file__).parents[2] / "build"))
+PROBE = BUILD / "tests/coordinator/text/text_probe"
+
+# From each family's tokenizer.json.
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN2 = LLAMA3.replace(r"\p{N}{1,3}", r"\p{N}")
+TEKKEN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+FAMILIES = {
+    "llama-bpe": {"pattern": LLAMA3, "ignore_merges": True},
+    "qwen2": {"pattern": QWEN2, "nfc": True},
+    "tekken": {"pattern": TEKKEN, "ignore_merges": True},
+    "smollm": {"digits": True, "missing_bytes": "ĄĆ"},  # Bytes 4 and 6, as in SmolLM2.
+    "gpt-2": {},
+}
+
+CONTROL = ["<|im_start|>", "<|im_end|>"]
+USER_DEFINED = ["<think>", "<think>!"]
+UNREACHABLE_WORD = "Ġunmerged"  # A token that no merge makes.
+
+KNOWN_CASES = [
+    "",
+    "a\n\nb",
+    "1234567",
+    "   leading spaces",
+    "trailing   ",
+    "I'm sure he'll say we've DON'T I'D it'ſ",
+    "我想在apple工作1314151天～ こんにちは 한국어",
+    "🦙 👩‍👩‍👧 🇫🇷 ✅",
+    "cafe\u0301 \u212b \u1100\u1161\u11a8 a\u0301\u0323 \u0958",
+    "a\x04b\x06\x00c",
+    "an unmerged word",
+    "<|im_start|>user\n<think>!<think><|im_end|><|im_",
+]
+FRAGMENTS = [
+    *"aAzZ019'/.,!-_\n\r\t\x0b\x1c\x85\xa0\u180e\u2003\u2028\u3000\u200b\x04é\u0301\u0323中ǅʰ²Ⅷ٣🦙",
+    *[" "] * 8,
+    *["'s", "'T", "'re", "'LL", "the", "\r\n", "\n\n", "123"],
+]
+# Unicode versions differ between libraries, so these are characters that all of them know.
+OLD_CHARACTERS = [
+    c
+    for c in map(chr, range(0x3400))
+    if unicodedata.ucd_3_2_0.category(c) == unicodedata.category(c) != "Cn"
+]
+
+
+def random_texts(seed, count, extra=()):
+    rng = random.Random(seed)
+    pools = [[*FRAGMENTS, *extra]] * 5 + [OLD_CHARACTERS]
+    return [
+        "".join(rng.choice(rng.choice(pools)) for _ in range(rng.randint(1, 30)))
+        for _ in range(count)
+    ]
+
+
+@pytest.fixture(scope="module")
+def trained():
+    """Trained on uncut text, so merges straddle word boundaries and a wrong cut changes ids."""
+    letters = gguf.vocab.bytes_to_unicode()
+    texts = [[letters[byte] for byte in text.encode()] for text in random_texts(1, 4000)]
+    merges = {}
+    for _ in range(8):
+        counts = Counter(pair for text in texts for pair in pairwise(text))
+        for pair, _count in counts.most_common(400):
+            merges.setdefault("".join(pair), pair)
+        for text in texts:
+            for i in reversed(range(len(text) - 1)):
+                if "".join(text[i : i + 2]) in merges:
+                    text[i : i + 2] = ["".join(text[i : i + 2])]
+    return [*letters.values(), *merges], list(merges.values())
+
+
+def describe(trained, pattern=None, ignore_merges=False, nfc=False, digits=False, missing_bytes=""):
+    """The contents of a tokenizer.json."""
+
+    def kept(text):
+        return not set(text) & set(missing_bytes)
+
+    tokens = [*filter(kept, trained[0]), UNREACHABLE_WORD]
+    steps = [{"type": "Digits", "individual_digits": True}] if digits else []
+    if pattern:
+        split = {"pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        steps.append({"type": "Split", **split})
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    steps.append({**byte_level, "use_regex": not pattern})
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": i, "content": content, "special": content in CONTROL, **flags}
+            for i, content in enumerate(CONTROL + USER_DEFINED, len(tokens))
+        ],
+        "normalizer": {"type": "NFC"} if nfc else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+        "decoder": {**byte_level, "use_regex": False},
+        "model": {
+            "type": "BPE",
+            "ignore_merges": ignore_merges,
+            "vocab": {token: i for i, token in enumerate(tokens)},
+            "merges": [" ".join(pair) for pair in trained[1] if kept("".join(pair))],
+        },
+    }
+
+
+def write_vocabulary(path, description, pre_tokenizer):
+    tokens = dict.fromkeys(description["model"]["vocab"], gguf.TokenType.NORMAL)
+    for added in description["added_tokens"]:
+        special = added["special"]
+        tokens[added["content"]] = (
+            gguf.TokenType.CONTROL if special else gguf.TokenType.USER_DEFINED
+        )
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre_tokenizer)
+    writer.add_token_list(list(tokens))
+    writer.add_token_types(list(tokens.values()))
+    writer.add_token_merges(description["model"]["merges"])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path
+
+
+def encode(path, texts, parse_special):
+    lines = "".join(json.dumps({"text": t, "parse_special": parse_special}) + "\n" for t in texts)
+    output = subprocess.check_output([PROBE, path], input=lines.encode(), timeout=300)
+    return [json.loads(line) for line in output.splitlines()]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("parse_special", [False, True])
+def test_ids_match(name, parse_special, trained, tmp_path):
+    description = describe(trained, **FAMILIES[name])
+    oracle = Tokenizer.from_str(json.dumps(description)).compile()
+    path = write_vocabulary(tmp_path / "vocabulary.gguf", description, name)
+    texts = KNOWN_CASES + random_texts(2, 2000, CONTROL + USER_DEFINED)
+    for text, answer in zip(texts, encode(path, texts, parse_special), strict=True):
+        expected = oracle.encode(text, encode_special_tokens=not parse_special).ids
+        assert answer["tokens"] == expected, ascii(text)
+
+
+def test_every_byte_decodes(trained, tmp_path):
+    path = write_vocabulary(tmp_path / "vocabulary.gguf", describe(trained, LLAMA3), "llama-bpe")
+    texts = KNOWN_CASES + ["".join(OLD_CHARACTERS), "\U0010ffff\U00040000\ue000"]
+    assert [answer["text"] for answer in encode(path, texts, parse_special=False)] == texts
