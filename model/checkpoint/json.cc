@@ -80,7 +80,7 @@ absl::StatusOr<bool> Json::Bool(std::optional<bool> fallback) const {
 absl::StatusOr<std::string_view> Json::String(std::optional<std::string_view> fallback) const {
   if (is_null() && fallback) return *fallback;
   if (is_null() || !value_->is_string()) return ShouldBe("a string");
-  return std::string_view(value_->get_ref<const std::string&>());
+  return value_->get_ref<const std::string&>();
 }
 
 absl::StatusOr<uint32_t> Json::Count() const {

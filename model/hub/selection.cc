@@ -41,11 +41,11 @@ bool StartsTag(std::string_view text) {
 }
 
 // The last tag in `name`. An underscore may come before a tag, but one after it is a part of it.
-std::string FindTag(const std::string& name) {
+std::string FindTag(std::string_view name) {
   std::string tag;
   for (size_t start = 0; start < name.size(); ++start) {
     if (start > 0 && absl::ascii_isalnum(name[start - 1])) continue;
-    if (!StartsTag(std::string_view(name).substr(start))) continue;
+    if (!StartsTag(name.substr(start))) continue;
     const size_t body = start + (name.compare(start, 3, "UD-") == 0 ? 3 : 0);
     const size_t end = std::min(name.find_first_of("-./ ", body), name.size());
     tag = name.substr(start, end - start);
