@@ -10,8 +10,10 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(base)
+add_subdirectory(proto)
 add_subdirectory(model)
 add_subdirectory(kernels)
+add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(tools/weft)
 

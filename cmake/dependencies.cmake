@@ -2,6 +2,12 @@
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
+# Newer Protobuf releases ship a CMake package; Debian 12's needs CMake's own module.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
+find_package(gRPC CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)

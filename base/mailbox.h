@@ -1,0 +1,59 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/status.h"
+
+namespace weft {
+
+// A queue between threads whose senders never block. Thread-safe.
+template <typename T>
+class Mailbox {
+ public:
+  // Does nothing once the mailbox is closed.
+  void Push(T item) {
+    const std::lock_guard lock(mutex_);
+    if (!reason_.ok()) return;
+    items_.push_back(std::move(item));
+    changed_.notify_one();
+  }
+
+  // The first reason given, which is not OK, stands. Items pushed before can still be taken.
+  void Close(absl::Status reason) {
+    const std::lock_guard lock(mutex_);
+    reason_.Update(std::move(reason));
+    changed_.notify_all();
+  }
+
+  // The next item; nothing if the deadline passes first; or, after the last, why it was closed.
+  absl::StatusOr<std::optional<T>> Pop(Time deadline) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_until(lock, deadline, [&] { return !items_.empty() || !reason_.ok(); });
+    if (items_.empty() && !reason_.ok()) return reason_;
+    std::optional<T> item;
+    if (!items_.empty()) {
+      item = std::move(items_.front());
+      items_.pop_front();
+    }
+    return item;
+  }
+
+  // For a thread whose whole job is this mailbox: waits for an item or the close.
+  absl::StatusOr<T> Pop() {
+    WEFT_ASSIGN_OR_RETURN(std::optional<T> item, Pop(Time::max()));
+    return *std::move(item);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<T> items_;
+  absl::Status reason_;
+};
+
+}  // namespace weft

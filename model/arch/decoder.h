@@ -1,0 +1,17 @@
+// The pre-norm decoder that most families are variations of, under GGUF's standard names.
+#pragma once
+
+#include "model/arch/spec_reader.h"
+#include "model/spec.h"
+
+namespace weft {
+
+struct DecoderTraits {
+  bool rope_pairs_halves = false;
+  bool needs_qkv_biases = false;  // Otherwise they are used if the file has them.
+  bool has_head_norms = false;
+};
+
+ModelSpec DescribeDecoder(SpecReader& reader, const DecoderTraits& traits);
+
+}  // namespace weft

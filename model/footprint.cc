@@ -1,0 +1,88 @@
+#include "model/footprint.h"
+
+#include <algorithm>
+
+#include "base/token.h"
+#include "base/units.h"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kFloatBytes = 4;
+constexpr int64_t kCacheElementBytes = 2;
+
+// Code, libraries, thread stacks and the model's header.
+constexpr int64_t kProgramBytes = 32 * kMiB;
+
+int64_t MatrixBytes(const TensorSpec& matrix) {
+  return LoadedMatrixBytes(matrix.type, matrix.rows, matrix.columns);
+}
+
+// Vectors are held as f32, whatever their type in the file.
+int64_t VectorBytes(const std::optional<TensorSpec>& vector) {
+  return vector ? vector->columns * kFloatBytes : 0;
+}
+
+int64_t LinearBytes(const LinearSpec& linear) {
+  return MatrixBytes(linear.weight) + VectorBytes(linear.bias);
+}
+
+}  // namespace
+
+int64_t ActivationWidths::WidestInput() const { return std::max({residual, queries, inner}); }
+
+ActivationWidths MeasureActivations(const ModelSpec& spec) {
+  ActivationWidths widths = {.residual = spec.width, .angles = int64_t{2} * spec.rope.pairs};
+  for (const LayerSpec& layer : spec.layers) {
+    widths.queries = std::max(widths.queries, layer.mixer.query.weight.rows);
+    widths.keys = std::max(widths.keys, layer.mixer.key.weight.rows);
+    widths.inner = std::max(widths.inner, layer.feed_forward.up.rows);
+  }
+  return widths;
+}
+
+int64_t WeightBytes(const LayerSpec& layer) {
+  const AttentionSpec& mixer = layer.mixer;
+  const FeedForwardSpec& feed_forward = layer.feed_forward;
+  return VectorBytes(mixer.norm) + VectorBytes(mixer.query_norm) + VectorBytes(mixer.key_norm) +
+         LinearBytes(mixer.query) + LinearBytes(mixer.key) + LinearBytes(mixer.value) +
+         LinearBytes(mixer.output) + VectorBytes(feed_forward.norm) +
+         MatrixBytes(feed_forward.gate) + MatrixBytes(feed_forward.up) +
+         LinearBytes(feed_forward.down);
+}
+
+int64_t WeightBytes(const HeadSpec& head) { return VectorBytes(head.norm) + MatrixBytes(head.output); }
+
+int64_t WeightBytes(const ModelSpec& spec, LayerRange layers) {
+  int64_t bytes = layers.end() == spec.layer_count() ? WeightBytes(spec.head) : 0;
+  for (int i = layers.first; i < layers.end(); ++i) bytes += WeightBytes(spec.layers[i]);
+  return bytes;
+}
+
+int64_t PageBytes(const LayerSpec& layer) {
+  return (layer.mixer.key.weight.rows + layer.mixer.value.weight.rows) * kPageTokens * kCacheElementBytes;
+}
+
+int64_t PageBytes(const ModelSpec& spec, LayerRange layers) {
+  int64_t bytes = 0;
+  for (int i = layers.first; i < layers.end(); ++i) bytes += PageBytes(spec.layers[i]);
+  return bytes;
+}
+
+int64_t WorkspaceBytes(const ModelSpec& spec, int step_tokens, int threads) {
+  return step_tokens * MeasureActivations(spec).WidestInput() * kFloatBytes + (4 + threads) * kMiB;
+}
+
+int64_t ScratchBytes(const ModelSpec& spec, const StepLimits& limits, int threads, bool has_head) {
+  const ActivationWidths widths = MeasureActivations(spec);
+  // The residual and its normed copy; queries and the attention's output; keys and values.
+  const int64_t on_device = 2 * (widths.residual + widths.queries + widths.keys) + widths.inner + widths.angles;
+  // A staged residual, the transport's copies of it coming and going, and those that are queued.
+  const int64_t on_host = (3 + limits.steps_in_flight) * widths.residual + widths.angles;
+  // A block of logits, a row of them on the host before and after penalties, and the sampler's candidates.
+  const int64_t logits = has_head ? int64_t{kLogitRows + 4} * spec.vocabulary : 0;
+  return (limits.step_tokens * (on_device + on_host) + logits) * kFloatBytes +
+         WorkspaceBytes(spec, limits.step_tokens, threads) + kProgramBytes;
+}
+
+}  // namespace weft

@@ -1,0 +1,57 @@
+// What a part of a model takes in memory. The coordinator plans with these figures, and a worker
+// holds itself to the same ones.
+#pragma once
+
+#include <cstdint>
+
+#include "model/spec.h"
+
+namespace weft {
+
+// The layers of one stage. The first stage also embeds tokens, and the last holds the head.
+struct LayerRange {
+  int first = 0;
+  int count = 0;
+
+  int end() const { return first + count; }
+};
+
+// Bounds on the steps of one pipeline.
+struct StepLimits {
+  int step_tokens = 0;
+  int steps_in_flight = 0;
+  int slots = 0;  // Sequences that have pages at one time.
+  int pages = 0;
+};
+
+// The head computes the logits of this many rows at a time.
+inline constexpr int kLogitRows = 32;
+
+// The widest that any layer makes each kind of activation, in floats for a token.
+struct ActivationWidths {
+  int64_t residual = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t inner = 0;
+  int64_t angles = 0;
+
+  int64_t WidestInput() const;
+};
+
+ActivationWidths MeasureActivations(const ModelSpec& spec);
+
+int64_t WeightBytes(const LayerSpec& layer);
+int64_t WeightBytes(const HeadSpec& head);
+// Without the embedding table, whose rows are read from the file as tokens need them.
+int64_t WeightBytes(const ModelSpec& spec, LayerRange layers);
+
+int64_t PageBytes(const LayerSpec& layer);
+int64_t PageBytes(const ModelSpec& spec, LayerRange layers);
+
+// The most that a back end's workspace may take.
+int64_t WorkspaceBytes(const ModelSpec& spec, int step_tokens, int threads);
+
+// Everything but weights and cache: activations, the workspace, messages and the program itself.
+int64_t ScratchBytes(const ModelSpec& spec, const StepLimits& limits, int threads, bool has_head);
+
+}  // namespace weft

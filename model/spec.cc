@@ -1,0 +1,52 @@
+#include "model/spec.h"
+
+#include "base/status.h"
+#include "model/arch/families.h"
+#include "model/arch/spec_reader.h"
+#include "model/gguf/model_file.h"
+
+namespace weft {
+namespace {
+
+struct Family {
+  std::string_view architecture;
+  ModelSpec (*describe)(SpecReader&);
+};
+
+constexpr Family kFamilies[] = {
+    {"llama", DescribeLlama},
+    {"qwen2", DescribeQwen2},
+    {"qwen3", DescribeQwen3},
+};
+
+absl::StatusOr<const Family*> FindFamily(std::string_view architecture) {
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (family.architecture == architecture) return &family;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.architecture);
+  }
+  return Unimplemented("architecture \"{}\" is not supported (Weft has {})", architecture, known);
+}
+
+absl::StatusOr<ModelSpec> Read(const gguf::ModelFile& file, const RopeOverride& rope) {
+  WEFT_ASSIGN_OR_RETURN(const std::string_view architecture,
+                        file.metadata().String("general.architecture"));
+  WEFT_ASSIGN_OR_RETURN(const Family* family, FindFamily(architecture));
+  SpecReader reader(file, architecture);
+  ModelSpec spec = family->describe(reader);
+  WEFT_RETURN_IF_ERROR(reader.Finish());
+  spec.architecture = architecture;
+  WEFT_RETURN_IF_ERROR(ApplyRopeOverride(rope, spec.rope));
+  spec.max_context = std::max(spec.max_context, spec.rope.StretchedContext());
+  return spec;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelSpec> ReadModelSpec(const gguf::ModelFile& file, const RopeOverride& rope) {
+  absl::StatusOr<ModelSpec> spec = Read(file, rope);
+  if (!spec.ok()) return Annotate(spec.status(), file.path());
+  return spec;
+}
+
+}  // namespace weft

@@ -1,0 +1,28 @@
+# Messages and services are separate libraries, so that logic compiles without gRPC's headers.
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+foreach(name v1/cluster v1/inference internal/control internal/link internal/step)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/weft/${name}.proto)
+  set(stem ${generated}/weft/${name})
+  add_custom_command(
+    OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated}
+            --grpc_out=${generated} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>
+            ${source}
+    DEPENDS ${source}
+    VERBATIM)
+  list(APPEND message_sources ${stem}.pb.cc)
+  list(APPEND service_sources ${stem}.grpc.pb.cc)
+endforeach()
+
+weft_library(weft_messages SOURCES ${message_sources} PUBLIC protobuf::libprotobuf)
+target_include_directories(weft_messages SYSTEM PUBLIC ${generated})
+target_compile_options(weft_messages PRIVATE -w)
+
+weft_library(weft_services SOURCES ${service_sources} PUBLIC weft_messages gRPC::grpc++)
+target_compile_options(weft_services PRIVATE -w -O1)
+
+weft_library(weft_proto SOURCES address.cc sampling.cc PUBLIC weft_base weft_messages)
+weft_library(weft_rpc SOURCES rpc.cc PUBLIC weft_proto weft_services)

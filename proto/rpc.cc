@@ -1,0 +1,69 @@
+#include "proto/rpc.h"
+
+#include <chrono>
+
+#include "base/status.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/server_builder.h"
+
+namespace weft {
+namespace {
+
+// A peer that answers no ping for this long is gone. Workers' leases run out much sooner; pings are
+// for the other direction, and for cleaning up.
+constexpr int kPingIntervalMilliseconds = 5000;
+constexpr int kPingTimeoutMilliseconds = 15000;
+
+}  // namespace
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  // The message travels in a header, and clients drop a call whose headers pass 8 KiB.
+  constexpr size_t kLongestMessage = 2000;
+  return {static_cast<grpc::StatusCode>(status.code()), Message(status).substr(0, kLongestMessage)};
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // Clusters often set http_proxy for downloads, and it must not capture traffic between nodes.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A shared connection would also share its back-off after a failure.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMilliseconds);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  return grpc::CreateCustomChannel("dns:///" + address.ToString(), grpc::InsecureChannelCredentials(), arguments);
+}
+
+void RunningServer::Stop() const {
+  // A moment for the replies that are already on their way.
+  server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+}
+
+absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings, std::span<grpc::Service* const> services) {
+  grpc::EnableDefaultHealthCheckService(settings.health);
+  grpc::ServerBuilder builder;
+  RunningServer running = {.address = settings.address};
+  builder.AddListeningPort(settings.address.ToString(), grpc::InsecureServerCredentials(), &running.address.port);
+  builder.SetMaxReceiveMessageSize(settings.max_request_bytes);
+  // By default a second server could bind the same port and silently take half the calls.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Clients may ping as often as they like, with or without a call.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  for (grpc::Service* service : services) builder.RegisterService(service);
+  running.server = builder.BuildAndStart();
+  if (running.server == nullptr) {
+    return Unavailable("cannot listen on {}: the port is taken, or the address is not this machine's",
+                       settings.address.ToString());
+  }
+  return running;
+}
+
+}  // namespace weft

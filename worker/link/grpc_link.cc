@@ -1,0 +1,165 @@
+#include "worker/link/grpc_link.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "base/mailbox.h"
+#include "base/status.h"
+#include "proto/rpc.h"
+#include "proto/stream_pump.h"
+#include "weft/internal/link.grpc.pb.h"
+
+namespace weft {
+namespace {
+
+using internal::ParcelMessage;
+
+constexpr char kKeyHeader[] = "weft-link-key";
+
+// What a link shares with the thread that serves its call.
+struct Endpoint {
+  template <typename Stream>
+  void Serve(Stream& stream) {
+    pump.Run(stream, [&](ParcelMessage message) { inbox.Push(std::move(message)); });
+  }
+
+  StreamPump<ParcelMessage, ParcelMessage> pump;
+  Mailbox<ParcelMessage> inbox;
+};
+
+bool Matches(const Parcel& parcel, const ParcelMessage& message) {
+  return parcel.step == message.step() &&
+         std::equal(parcel.tensors.begin(), parcel.tensors.end(), message.tensors().begin(), message.tensors().end(),
+                    [](const Parcel::Tensor& wanted, const internal::TensorMessage& got) {
+                      return wanted.name == got.name() && wanted.bytes.size() == got.data().size();
+                    });
+}
+
+class GrpcLink final : public Link {
+ public:
+  // `call` is the thread that serves the endpoint, if this end dialled.
+  GrpcLink(const internal::Neighbour& peer, std::shared_ptr<Endpoint> endpoint, std::jthread call)
+      : label_(fmt::format("link with worker {} at {}", peer.name(), peer.address())),
+        endpoint_(std::move(endpoint)),
+        call_(std::move(call)) {}
+
+  ~GrpcLink() override { Abort(); }
+
+  void Send(const Parcel& parcel) override {
+    ParcelMessage message;
+    message.set_step(parcel.step);
+    for (const Parcel::Tensor& tensor : parcel.tensors) {
+      internal::TensorMessage& added = *message.add_tensors();
+      added.set_name(std::string(tensor.name));
+      added.set_data(tensor.bytes.data(), tensor.bytes.size());
+    }
+    endpoint_->pump.Send(std::move(message));
+  }
+
+  absl::Status Receive(const Parcel& parcel, Duration timeout) override {
+    const absl::StatusOr<std::optional<ParcelMessage>> next = endpoint_->inbox.Pop(Clock::now() + timeout);
+    if (!next.ok()) return Annotate(next.status(), label_);
+    if (!*next) return DeadlineExceeded("{}: nothing came for {} s", label_, ToSeconds(timeout));
+    const ParcelMessage& message = **next;
+    if (!Matches(parcel, message)) {
+      return DataLoss("{}: its tensors for step {} are not those due for step {}", label_, message.step(), parcel.step);
+    }
+    for (size_t i = 0; i < parcel.tensors.size(); ++i) {
+      const std::string& data = message.tensors(static_cast<int>(i)).data();
+      std::memcpy(parcel.tensors[i].bytes.data(), data.data(), data.size());
+    }
+    return absl::OkStatus();
+  }
+
+  void Abort() override {
+    endpoint_->inbox.Close(Cancelled("aborted"));
+    endpoint_->pump.Cancel();
+  }
+
+ private:
+  const std::string label_;
+  const std::shared_ptr<Endpoint> endpoint_;
+  std::jthread call_;
+};
+
+void Call(const Address& address, const std::string& key, Endpoint& endpoint) {
+  const auto stub = internal::Peer::NewStub(OpenChannel(address));
+  grpc::ClientContext context;
+  context.AddMetadata(kKeyHeader, key);
+  const auto attachment = endpoint.pump.Attach(context);
+  const auto stream = stub->Carry(&context);
+  endpoint.Serve(*stream);
+  endpoint.inbox.Close(Unavailable("closed ({})", stream->Finish().error_message()));
+}
+
+class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Service {
+ public:
+  ~GrpcLinkFactory() override {
+    if (server_.server) server_.Stop();
+  }
+
+  absl::StatusOr<Address> Listen(const Address& address) {
+    grpc::Service* const service = this;
+    WEFT_ASSIGN_OR_RETURN(server_, StartServer({address}, {&service, 1}));
+    return server_.address;
+  }
+
+  absl::StatusOr<std::unique_ptr<Link>> Dial(const internal::Neighbour& peer) override {
+    WEFT_ASSIGN_OR_RETURN(const Address address, Address::Parse(peer.address()));
+    auto endpoint = std::make_shared<Endpoint>();
+    std::jthread call([=, key = peer.link_key()] { Call(address, key, *endpoint); });
+    return std::make_unique<GrpcLink>(peer, endpoint, std::move(call));
+  }
+
+  std::unique_ptr<Link> Accept(const internal::Neighbour& peer) override {
+    auto endpoint = std::make_shared<Endpoint>();
+    const std::lock_guard lock(mutex_);
+    std::erase_if(expected_, [](const auto& entry) { return entry.second.expired(); });
+    expected_[peer.link_key()] = endpoint;
+    changed_.notify_all();
+    return std::make_unique<GrpcLink>(peer, endpoint, std::jthread());
+  }
+
+ private:
+  grpc::Status Carry(grpc::ServerContext* context, grpc::ServerReaderWriter<ParcelMessage, ParcelMessage>* stream) override {
+    const std::shared_ptr<Endpoint> endpoint = Claim(*context);
+    if (endpoint == nullptr) return ToGrpc(NotFound("the worker there expects no such link"));
+    const auto attachment = endpoint->pump.Attach(*context);
+    endpoint->Serve(*stream);
+    endpoint->inbox.Close(Unavailable("closed"));
+    return grpc::Status::OK;
+  }
+
+  // A peer may call before this worker has its own assignment, so an unknown key gets some time.
+  std::shared_ptr<Endpoint> Claim(const grpc::ServerContext& context) {
+    const auto header = context.client_metadata().find(kKeyHeader);
+    if (header == context.client_metadata().end()) return nullptr;
+    const std::string key(header->second.begin(), header->second.end());
+    std::unique_lock lock(mutex_);
+    for (const Time deadline = Clock::now() + std::chrono::minutes(1); Clock::now() < deadline && !context.IsCancelled();) {
+      if (changed_.wait_for(lock, std::chrono::milliseconds(100), [&] { return expected_.contains(key); })) {
+        return expected_.extract(key).mapped().lock();
+      }
+    }
+    return nullptr;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::string, std::weak_ptr<Endpoint>> expected_;
+  RunningServer server_;
+};
+
+}  // namespace
+
+absl::StatusOr<GrpcListener> ListenForGrpcLinks(const Address& address) {
+  auto links = std::make_unique<GrpcLinkFactory>();
+  WEFT_ASSIGN_OR_RETURN(Address bound, links->Listen(address));
+  return GrpcListener{std::move(links), std::move(bound)};
+}
+
+}  // namespace weft

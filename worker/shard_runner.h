@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "base/mailbox.h"
+#include "kernels/backend.h"
+#include "weft/internal/control.pb.h"
+#include "worker/link/link.h"
+
+namespace weft {
+
+class Stage;
+
+// What a worker computes with, in every epoch.
+struct WorkerResources {
+  std::function<absl::StatusOr<std::unique_ptr<Backend>>(bool mul_mat_q)> make_backend;
+  int threads = 1;
+  std::string model_path;  // Its own copy, or empty for the path that the coordinator has.
+};
+
+// A worker's part in one epoch, on a thread of its own: link up, load the shard, and run steps
+// until a fault or its destruction, which frees everything. Thread-safe.
+class ShardRunner {
+ public:
+  // Takes Loaded, results and at most one Fault, on the runner's thread. It must not block.
+  using Report = std::function<void(internal::WorkerMessage)>;
+
+  // `resources` and `links` must outlive the runner.
+  ShardRunner(internal::Assignment assignment, const WorkerResources& resources, LinkFactory& links, Report report);
+  ~ShardRunner();
+
+  void Enqueue(internal::StepPlan plan) { plans_.Push(std::move(plan)); }
+  internal::Heartbeat Heartbeat() const;
+
+ private:
+  void Main();
+  absl::Status Run();
+  absl::Status CheckLinks();
+  absl::Status RunStep(Stage& stage, internal::StepPlan plan);
+  absl::Status CheckNotStopped() const;
+
+  const internal::Assignment assignment_;
+  const WorkerResources& resources_;
+  const Report report_;
+
+  // Set by the constructor. A lone stage has neither.
+  std::unique_ptr<Link> previous_;
+  std::unique_ptr<Link> next_;
+  absl::Status dialled_;
+
+  Mailbox<internal::StepPlan> plans_;
+  internal::Fault::Phase phase_ = internal::Fault::PHASE_LINKING;
+  std::atomic<bool> stopped_ = false;
+  std::atomic<int64_t> loaded_bytes_ = 0;
+  std::atomic<int64_t> steps_ = 0;
+  std::atomic<double> busy_seconds_ = 0;
+  std::thread thread_;
+};
+
+}  // namespace weft

@@ -1,0 +1,99 @@
+#include "worker/stage/slots.h"
+
+#include "base/status.h"
+#include "proto/sampling.h"
+
+namespace weft {
+
+bool Samples(const internal::SequenceStep& sequence) {
+  return !sequence.outputs().empty() && sequence.outputs().rbegin()->sample();
+}
+
+absl::StatusOr<std::vector<SequenceRows>> Slots::Apply(const internal::StepPlan& plan) {
+  if (plan.epoch() != epoch_) {
+    return FailedPrecondition("a plan of epoch {} came in epoch {}", plan.epoch(), epoch_);
+  }
+  if (plan.step() != ++step_) {
+    return FailedPrecondition("step {} came when step {} was due", plan.step(), step_);
+  }
+  std::vector<SequenceRows> batch;
+  std::vector<bool> seen(slots_.size());
+  int64_t rows = 0;
+  for (const internal::SequenceStep& sequence : plan.sequences()) {
+    if (sequence.slot() >= slots_.size() || seen[sequence.slot()]) {
+      return InvalidArgument("step {}: slot {} is repeated or not one of {}", step_, sequence.slot(), slots_.size());
+    }
+    seen[sequence.slot()] = true;
+    const absl::StatusOr<SequenceRows> applied = Apply(sequence, rows);
+    if (!applied.ok()) {
+      return Annotate(applied.status(), fmt::format("step {}, slot {}", step_, sequence.slot()));
+    }
+    batch.push_back(*applied);
+    rows += applied->rows;
+  }
+  if (rows == 0 || rows > limits_.step_tokens) {
+    return InvalidArgument("step {} has {} tokens, not 1 to {}", step_, rows, limits_.step_tokens);
+  }
+  return batch;
+}
+
+absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence, int64_t first_row) {
+  std::optional<Slot>& slot = slots_[sequence.slot()];
+  if (sequence.has_setup()) {
+    const internal::SlotSetup& setup = sequence.setup();
+    WEFT_RETURN_IF_ERROR(CheckSampling(setup.sampling()));
+    WEFT_RETURN_IF_ERROR(CheckLogProbabilityCount(setup.logprobs()));
+    slot = Slot{setup, Sampler(setup.sampling(), setup.prompt_tokens())};
+  }
+  if (!slot) return FailedPrecondition("it was never set up");
+  if (sequence.position() != slot->length) {
+    return InvalidArgument("position {} does not follow its {} tokens", sequence.position(), slot->length);
+  }
+  WEFT_RETURN_IF_ERROR(CheckTokens(sequence, *slot));
+  const int64_t rows = sequence.sampled_in_step() != 0 ? 1 : sequence.tokens_size();
+  WEFT_RETURN_IF_ERROR(CheckOutputs(sequence, rows));
+
+  for (const int32_t page : sequence.new_pages()) {
+    if (page < 0 || page >= limits_.pages) {
+      return InvalidArgument("page {} is not one of {}", page, limits_.pages);
+    }
+    slot->pages.push_back(page);
+  }
+  slot->length += rows;
+  if (slot->length > std::ssize(slot->pages) * kPageTokens) {
+    return InvalidArgument("{} tokens do not fit its {} pages", slot->length, slot->pages.size());
+  }
+  if (Samples(sequence)) slot->sampled_in_step = step_;
+  return SequenceRows{first_row, rows, sequence.position(), slot->pages};
+}
+
+absl::Status Slots::CheckToken(Token token) const {
+  if (token >= 0 && token < vocabulary_) return absl::OkStatus();
+  return InvalidArgument("token {} is not in the vocabulary of {}", token, vocabulary_);
+}
+
+absl::Status Slots::CheckTokens(const internal::SequenceStep& sequence, const Slot& slot) const {
+  if (sequence.tokens().empty() == (sequence.sampled_in_step() == 0)) {
+    return InvalidArgument("it needs either tokens or the step that sampled one");
+  }
+  if (sequence.tokens().empty() && sequence.sampled_in_step() != slot.sampled_in_step) {
+    return InvalidArgument("step {} is not the last that sampled for it", sequence.sampled_in_step());
+  }
+  for (const Token token : sequence.tokens()) WEFT_RETURN_IF_ERROR(CheckToken(token));
+  return absl::OkStatus();
+}
+
+absl::Status Slots::CheckOutputs(const internal::SequenceStep& sequence, int64_t rows) const {
+  int64_t previous = -1;
+  for (const internal::Output& output : sequence.outputs()) {
+    const int64_t row = output.row();
+    if (row <= previous || row >= rows || (output.sample() ? row != rows - 1 : !output.has_token())) {
+      return InvalidArgument("its output for row {} of {} is misplaced or incomplete", row, rows);
+    }
+    WEFT_RETURN_IF_ERROR(CheckToken(output.token()));
+    previous = row;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft

@@ -1,0 +1,136 @@
+#include "worker/worker.h"
+
+#include <unistd.h>
+
+#include <mutex>
+#include <thread>
+
+#include "base/log.h"
+#include "base/status.h"
+#include "base/stop.h"
+#include "proto/rpc.h"
+#include "proto/stream_pump.h"
+#include "weft/internal/control.grpc.pb.h"
+#include "worker/link/grpc_link.h"
+
+namespace weft {
+namespace {
+
+constexpr Duration kHeartbeatInterval = std::chrono::milliseconds(250);
+constexpr Duration kJoinInterval = std::chrono::milliseconds(300);
+
+// One incarnation: a call to the coordinator, and whatever the worker holds during it.
+class Incarnation {
+ public:
+  Incarnation(const WorkerResources& resources, LinkFactory& links) : resources_(resources), links_(links) {}
+
+  // Returns why the call ended.
+  absl::Status Run(const Address& coordinator, const internal::Hello& hello, const std::stop_token& stop) {
+    const auto stub = internal::Control::NewStub(OpenChannel(coordinator));
+    grpc::ClientContext context;
+    const auto attachment = pump_.Attach(context);
+    const std::stop_callback cancel(stop, [&] { pump_.Cancel(); });
+    const auto stream = stub->Attach(&context);
+
+    internal::WorkerMessage greeting;
+    *greeting.mutable_hello() = hello;
+    pump_.Send(std::move(greeting));
+    const std::jthread heart([&](const std::stop_token& ended) {
+      while (SleepUnlessStopped(kHeartbeatInterval, ended)) Beat();
+    });
+    pump_.Run(*stream, [&](internal::CoordinatorMessage message) { Obey(std::move(message)); });
+    Replace(nullptr);
+    return FromGrpc(stream->Finish());
+  }
+
+  const std::optional<std::string>& dismissal() const { return dismissal_; }
+
+ private:
+  void Obey(internal::CoordinatorMessage message) {
+    switch (message.message_case()) {
+      case internal::CoordinatorMessage::kAssignment:
+        // The old shard goes first: there may not be memory for both.
+        Replace(nullptr);
+        Replace(std::make_unique<ShardRunner>(message.assignment(), resources_, links_, [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
+        break;
+      case internal::CoordinatorMessage::kPlan:
+        if (runner_) runner_->Enqueue(std::move(*message.mutable_plan()));
+        break;
+      case internal::CoordinatorMessage::kRelease:
+        Replace(nullptr);
+        break;
+      case internal::CoordinatorMessage::kDismissal:
+        dismissal_ = message.dismissal().reason();
+        pump_.Cancel();
+        break;
+      case internal::CoordinatorMessage::MESSAGE_NOT_SET:
+        break;
+    }
+  }
+
+  // The old runner is destroyed after the lock is released, so heartbeats go on meanwhile.
+  void Replace(std::unique_ptr<ShardRunner> runner) {
+    const std::lock_guard lock(mutex_);
+    runner_.swap(runner);
+  }
+
+  void Beat() {
+    internal::WorkerMessage message;
+    const std::lock_guard lock(mutex_);
+    *message.mutable_heartbeat() = runner_ ? runner_->Heartbeat() : internal::Heartbeat();
+    pump_.Send(std::move(message));
+  }
+
+  const WorkerResources& resources_;
+  LinkFactory& links_;
+  StreamPump<internal::WorkerMessage, internal::CoordinatorMessage> pump_;
+  std::mutex mutex_;  // Held to change `runner_`, and to use it from the heartbeat's thread.
+  std::unique_ptr<ShardRunner> runner_;
+  std::optional<std::string> dismissal_;
+};
+
+internal::Hello MakeHello(const WorkerOptions& options, const Address& listening, const std::string& local_host) {
+  Address advertised = options.advertise.value_or(listening);
+  if (advertised.IsWildcard()) advertised.host = local_host;
+  if (advertised.port == 0) advertised.port = listening.port;
+  char host[256] = {};
+  gethostname(host, sizeof host - 1);
+
+  internal::Hello hello;
+  hello.set_protocol_version(internal::PROTOCOL_VERSION);
+  hello.set_name(options.name.empty() ? fmt::format("{}/{}", host, getpid()) : options.name);
+  hello.set_host(host);
+  hello.set_pid(getpid());
+  hello.set_address(advertised.ToString());
+  hello.set_device(options.device);
+  hello.set_memory_bytes(options.memory_bytes);
+  hello.set_threads(options.resources.threads);
+  hello.set_spare(options.spare);
+  return hello;
+}
+
+}  // namespace
+
+absl::Status RunWorker(const WorkerOptions& options, const std::stop_token& stop) {
+  std::optional<GrpcListener> listener;
+  std::string last_complaint;
+  do {
+    // The coordinator's name may not resolve until it has started.
+    const absl::StatusOr<std::string> local_host = LocalHostToward(options.coordinator);
+    absl::Status ended = local_host.status();
+    if (local_host.ok()) {
+      if (!listener) {
+        WEFT_ASSIGN_OR_RETURN(listener, ListenForGrpcLinks(options.listen.value_or(Address{*local_host, 0})));
+      }
+      Incarnation incarnation(options.resources, *listener->links);
+      ended = incarnation.Run(options.coordinator, MakeHello(options, listener->address, *local_host), stop);
+      if (incarnation.dismissal()) return FailedPrecondition("{}", *incarnation.dismissal());
+    }
+    if (!stop.stop_requested() && std::exchange(last_complaint, Message(ended)) != Message(ended)) {
+      LogInfo("waiting for a coordinator at {} ({})", options.coordinator.ToString(), Message(ended));
+    }
+  } while (SleepUnlessStopped(kJoinInterval, stop));
+  return absl::OkStatus();
+}
+
+}  // namespace weft

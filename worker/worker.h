@@ -1,0 +1,32 @@
+// The worker process: it joins a coordinator, does as it is told, and joins again if that ends.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/status.h"
+#include "proto/address.h"
+#include "worker/shard_runner.h"
+
+namespace weft {
+
+struct WorkerOptions {
+  Address coordinator;
+  // By default, a free port on the interface that leads to the coordinator.
+  std::optional<Address> listen;
+  // What other workers are told, by default where it listens. Port 0 stands for its real port.
+  std::optional<Address> advertise;
+  std::string name;  // By default, the host's name and the process id.
+  std::string device;
+  int64_t memory_bytes = 0;
+  bool spare = false;
+  WorkerResources resources;
+};
+
+// Returns OK once `stop` is requested, or the reason if a coordinator dismisses this worker. It
+// waits for as long as the coordinator takes to appear.
+absl::Status RunWorker(const WorkerOptions& options, const std::stop_token& stop);
+
+}  // namespace weft
