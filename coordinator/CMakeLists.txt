@@ -1,1 +1,21 @@
 add_subdirectory(text)
+
+weft_library(weft_engine
+  SOURCES
+    cluster/cluster.cc
+    cluster/membership.cc
+    cluster/pipeline.cc
+    cluster/placement.cc
+    engine.cc
+    generate.cc
+    request_reader.cc
+    schedule/scheduler.cc
+    schedule/sequence.cc
+    served_model.cc
+  PUBLIC weft_proto weft_spec weft_text
+  PRIVATE nlohmann_json::nlohmann_json)
+
+weft_library(weft_coordinator
+  SOURCES api/grpc_services.cc coordinator.cc
+  PUBLIC weft_engine weft_rpc
+  PRIVATE gRPC::grpc++_reflection)

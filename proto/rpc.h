@@ -19,7 +19,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address);
 
 struct ServerSettings {
   Address address;  // Port 0 picks a free one.
-  int max_request_bytes = -1;
+  int max_request_bytes = -1;  // Or no limit.
   bool health = false;
 };
 

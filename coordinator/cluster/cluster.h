@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/clock.h"
+#include "coordinator/cluster/membership.h"
+#include "coordinator/cluster/pipeline.h"
+#include "coordinator/cluster/placement.h"
+#include "model/spec.h"
+#include "weft/internal/control.pb.h"
+#include "weft/v1/cluster.pb.h"
+
+namespace weft {
+
+struct ClusterOptions {
+  // How many workers, spares aside, the first start waits for. With 0 it waits until the model fits.
+  int expected_workers = 0;
+  PlacementOptions placement;
+  bool mul_mat_q = true;
+  // A worker that says nothing for this long is lost.
+  Duration lease = std::chrono::seconds(4);
+  // So is one that lives but makes no progress with a step, or with loading, for this long.
+  Duration step_timeout = std::chrono::minutes(5);
+};
+
+// Keeps a pipeline running on whichever workers there are. No I/O and no threads.
+//
+// Until it has served once, any failure stops it for good, because that is a mistake in the set-up
+// and someone is there to read the error. From then on a failure ends the epoch, and the model is
+// placed again as soon as it fits.
+class Cluster {
+ public:
+  // `model` has the fields of an assignment that say which model to load. `spec` must outlive this.
+  Cluster(const ModelSpec& spec, internal::Assignment model, ClusterOptions options);
+
+  // What an incarnation says or does after it is lost or dismissed is ignored.
+  Incarnation Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now);
+  void Leave(Incarnation incarnation, Time now);
+  // Returns the message's step result, if it has one that counts.
+  std::optional<internal::StepResult> Receive(Incarnation incarnation, internal::WorkerMessage message, Time now);
+  // Checks the deadlines, and places the model if that is due. Workers that joined a serving
+  // cluster get their share once it is `idle`.
+  void Advance(Time now, bool idle);
+
+  // Ends the epoch.
+  void Fail(const absl::Status& cause, Time now);
+  void Stop(const absl::Status& cause);
+
+  v1::ClusterStatus::State state() const;
+  // Null unless requests can be served, and then why not.
+  Pipeline* serving() { return pipeline_ && pipeline_->loaded() ? &*pipeline_ : nullptr; }
+  absl::Status WhyNotServing() const;
+  bool has_served() const { return has_served_; }
+  v1::ClusterStatus Status() const;
+
+ private:
+  void Place(Time now);
+  absl::StatusOr<Placement> Choose(std::vector<const Member*>& stages) const;
+  void OnLoaded(const Member& member);
+  void OnFault(const Member& member, const internal::Fault& fault, Time now);
+  void Lose(const Member& member, std::string_view how, Time now);
+  void Dismiss(const Member& member, const absl::Status& reason);
+
+  const ModelSpec& spec_;
+  internal::Assignment common_;
+  const ClusterOptions options_;
+  Membership membership_;
+  std::optional<Pipeline> pipeline_;
+
+  std::optional<Time> place_at_;  // Set when the members or the pipeline have changed.
+  bool has_served_ = false;
+  bool stopped_ = false;
+  absl::Status failure_;   // What ended the last epoch, until another serves.
+  absl::Status obstacle_;  // Why there is no new one yet.
+};
+
+}  // namespace weft

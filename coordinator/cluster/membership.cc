@@ -1,0 +1,58 @@
+#include "coordinator/cluster/membership.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "fmt/core.h"
+
+namespace weft {
+
+std::string Member::Label() const { return fmt::format("worker {} at {}", hello.name(), hello.address()); }
+
+v1::Worker Member::Describe() const {
+  v1::Worker worker;
+  worker.set_name(hello.name());
+  worker.set_address(hello.address());
+  worker.set_host(hello.host());
+  worker.set_pid(hello.pid());
+  worker.set_device(hello.device());
+  worker.set_threads(hello.threads());
+  worker.set_spare(hello.spare());
+  worker.set_memory_bytes(hello.memory_bytes());
+  return worker;
+}
+
+Member& Membership::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now) {
+  Member& member = members_[++last_incarnation_];
+  member = {last_incarnation_, std::move(hello), std::move(channel)};
+  Renew(member, now);
+  return member;
+}
+
+Member* Membership::Find(Incarnation incarnation) {
+  const auto entry = members_.find(incarnation);
+  return entry == members_.end() ? nullptr : &entry->second;
+}
+
+std::vector<const Member*> Membership::InStageOrder() const {
+  std::vector<const Member*> ordered;
+  for (const auto& [incarnation, member] : members_) ordered.push_back(&member);
+  // Shorter names go first, so that local-2 comes before local-10.
+  std::ranges::stable_sort(ordered, {}, [](const Member* member) {
+    return std::tuple(member->hello.host(), member->hello.name().size(), member->hello.name());
+  });
+  return ordered;
+}
+
+std::vector<Incarnation> Membership::Expired(Time now) {
+  const bool suspended = now - std::exchange(last_check_, now) > lease_ / 2;
+  std::vector<Incarnation> expired;
+  for (auto& [incarnation, member] : members_) {
+    if (suspended) Renew(member, now);
+    if (member.lease_end <= now) expired.push_back(incarnation);
+  }
+  return expired;
+}
+
+}  // namespace weft

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "coordinator/cluster/worker_channel.h"
+#include "weft/internal/control.pb.h"
+#include "weft/v1/cluster.pb.h"
+
+namespace weft {
+
+// Never reused: a worker that joins again is a new member, so nothing it said before can count.
+using Incarnation = uint64_t;
+
+struct Member {
+  Incarnation incarnation = 0;
+  internal::Hello hello;
+  std::shared_ptr<WorkerChannel> channel;
+  internal::Heartbeat heartbeat;
+  Time lease_end;
+  bool has_served = false;
+
+  // "worker NAME at ADDRESS", for messages.
+  std::string Label() const;
+  v1::Worker Describe() const;
+};
+
+// The workers that have joined, their leases, and the epoch.
+class Membership {
+ public:
+  explicit Membership(Duration lease) : lease_(lease) {}
+
+  Member& Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now);
+  void Remove(Incarnation incarnation) { members_.erase(incarnation); }
+
+  // A member keeps its address in memory until it is removed.
+  Member* Find(Incarnation incarnation);
+  // Workers of one host are neighbours, and otherwise go by name.
+  std::vector<const Member*> InStageOrder() const;
+
+  void Renew(Member& member, Time now) const { member.lease_end = now + lease_; }
+  // Those whose leases have run out. Call it many times in a lease: a long gap is taken to mean
+  // that this process was suspended and could not have heard them, so it renews every lease.
+  std::vector<Incarnation> Expired(Time now);
+
+  uint64_t epoch() const { return epoch_; }
+  uint64_t RaiseEpoch() { return ++epoch_; }
+
+ private:
+  const Duration lease_;
+  std::map<Incarnation, Member> members_;
+  Incarnation last_incarnation_ = 0;
+  uint64_t epoch_ = 0;
+  Time last_check_;
+};
+
+}  // namespace weft

@@ -1,0 +1,73 @@
+#include "coordinator/cluster/pipeline.h"
+
+#include <algorithm>
+
+#include "base/random.h"
+
+namespace weft {
+namespace {
+
+void Introduce(const Member& member, const std::string& link_key, internal::Neighbour& neighbour) {
+  neighbour.set_name(member.hello.name());
+  neighbour.set_address(member.hello.address());
+  neighbour.set_link_key(link_key);
+}
+
+}  // namespace
+
+Pipeline::Pipeline(std::vector<const Member*> stages, Placement placement, const internal::Assignment& common, Time now)
+    : epoch_(common.epoch()), stages_(std::move(stages)), placement_(std::move(placement)), loading_(stages_), last_progress_(now) {
+  const size_t count = stages_.size();
+  std::vector<std::string> keys(count);  // Of the link from each stage to the next.
+  for (std::string& key : keys) key = fmt::format("{:016x}{:016x}", RandomBits(), RandomBits());
+
+  for (size_t i = 0; i < count; ++i) {
+    internal::CoordinatorMessage message;
+    internal::Assignment& assignment = *message.mutable_assignment() = common;
+    assignment.set_first_layer(placement_.shards[i].layers.first);
+    assignment.set_layers(placement_.shards[i].layers.count);
+    assignment.set_step_tokens(placement_.limits.step_tokens);
+    assignment.set_steps_in_flight(placement_.limits.steps_in_flight);
+    assignment.set_slots(placement_.limits.slots);
+    assignment.set_pages(placement_.limits.pages);
+    if (count > 1) {
+      const size_t previous = (i + count - 1) % count;
+      Introduce(*stages_[previous], keys[previous], *assignment.mutable_previous());
+      Introduce(*stages_[(i + 1) % count], keys[i], *assignment.mutable_next());
+    }
+    stages_[i]->channel->Send(std::move(message));
+  }
+}
+
+Pipeline::~Pipeline() {
+  internal::CoordinatorMessage message;
+  message.mutable_release();
+  for (const Member* stage : stages_) stage->channel->Send(message);
+}
+
+bool Pipeline::Has(const Member& member) const { return std::ranges::count(stages_, &member) > 0; }
+
+void Pipeline::Submit(const internal::StepPlan& plan, Time now) {
+  if (submitted_ == completed_) last_progress_ = now;
+  submitted_ = plan.step();
+  internal::CoordinatorMessage message;
+  *message.mutable_plan() = plan;
+  for (const Member* stage : stages_) stage->channel->Send(message);
+}
+
+void Pipeline::MarkCompleted(uint64_t step, Time now) {
+  completed_ = step;
+  last_progress_ = now;
+}
+
+const Member* Pipeline::StuckSince(Time since) const {
+  if (last_progress_ > since) return nullptr;
+  if (!loaded()) return loading_.front();
+  if (submitted_ == completed_) return nullptr;
+  for (const Member* stage : stages_) {
+    if (stage->heartbeat.steps() <= completed_) return stage;
+  }
+  return stages_.back();
+}
+
+}  // namespace weft

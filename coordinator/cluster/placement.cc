@@ -1,0 +1,176 @@
+#include "coordinator/cluster/placement.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "base/status.h"
+#include "base/token.h"
+#include "base/units.h"
+
+namespace weft {
+namespace {
+
+// Unless the user says otherwise, a placement must leave room for this much context, and takes a
+// pool of this many tokens if it fits. Pages take no memory until they are first used.
+constexpr int64_t kLeastContext = 256;
+constexpr int64_t kWantedPool = 32768;
+
+// The head takes memory like a layer, and time in decoding, but almost none in a prompt. It counts
+// for this share of its bytes toward a stage's load.
+constexpr double kHeadShare = 0.25;
+
+// Fitting comes first, then balance.
+struct Cost {
+  int64_t shortfall = 0;
+  double imbalance = 0;
+
+  Cost operator+(const Cost& other) const { return {shortfall + other.shortfall, imbalance + other.imbalance}; }
+  auto operator<=>(const Cost&) const = default;
+};
+
+class Planner {
+ public:
+  Planner(const ModelSpec& spec, std::span<const Capacity> workers, const StepLimits& limits, std::span<const int> fixed_layers)
+      : workers_(workers), fixed_layers_(fixed_layers), layers_(spec.layer_count()), head_bytes_(WeightBytes(spec.head)) {
+    for (const LayerSpec& layer : spec.layers) {
+      weights_before_.push_back(weights_before_.back() + WeightBytes(layer));
+      page_before_.push_back(page_before_.back() + PageBytes(layer));
+    }
+    for (const Capacity& worker : workers) {
+      scratch_.push_back(ScratchBytes(spec, limits, worker.threads, &worker == &workers.back()));
+    }
+  }
+
+  // The cheapest split for a pool of `pages`, whether or not it fits.
+  std::vector<Shard> Split(int pages) const {
+    struct Prefix {
+      Cost cost = {.shortfall = kUnreachable};
+      LayerRange last;
+    };
+    // best[w][l]: the first w workers hold the first l layers.
+    std::vector best(workers_.size() + 1, std::vector<Prefix>(layers_ + 1));
+    best[0][0].cost = {};
+    for (size_t worker = 0; worker < workers_.size(); ++worker) {
+      for (int first = 0; first < layers_; ++first) {
+        if (best[worker][first].cost.shortfall == kUnreachable) continue;
+        for (LayerRange range = {first, 1}; range.end() <= layers_; ++range.count) {
+          if (!fixed_layers_.empty() && range.count != fixed_layers_[worker]) continue;
+          const Cost cost = best[worker][first].cost + CostOf(worker, range, pages);
+          Prefix& prefix = best[worker + 1][range.end()];
+          if (cost < prefix.cost) prefix = {cost, range};
+        }
+      }
+    }
+    std::vector<Shard> shards(workers_.size());
+    for (int worker = std::ssize(workers_) - 1, end = layers_; worker >= 0; --worker) {
+      shards[worker] = ShardOf(worker, best[worker + 1][end].last, pages);
+      end = shards[worker].layers.first;
+    }
+    return shards;
+  }
+
+  absl::Status CheckFit(int pages) const {
+    const std::vector<Shard> shards = Split(pages);
+    int64_t shortfall = 0;
+    std::string details;
+    for (size_t i = 0; i < shards.size(); ++i) {
+      const Shard& shard = shards[i];
+      if (shard.bytes() <= workers_[i].memory_bytes) continue;
+      shortfall += shard.bytes() - workers_[i].memory_bytes;
+      details += fmt::format("; {} has {} but needs {} for {} layers (weights {}, cache {}, scratch {})",
+                             workers_[i].name, FormatBytes(workers_[i].memory_bytes), FormatBytes(shard.bytes()), shard.layers.count,
+                             FormatBytes(shard.weight_bytes), FormatBytes(shard.cache_bytes), FormatBytes(shard.scratch_bytes));
+    }
+    if (shortfall == 0) return absl::OkStatus();
+    return ResourceExhausted("the model does not fit: with a cache of {} tokens it is {} short ({} bytes){}",
+                             int64_t{pages} * kPageTokens, FormatBytes(shortfall), shortfall, details);
+  }
+
+ private:
+  static constexpr int64_t kUnreachable = std::numeric_limits<int64_t>::max();
+
+  Shard ShardOf(size_t worker, LayerRange range, int pages) const {
+    return {range,
+            weights_before_[range.end()] - weights_before_[range.first] + HeadBytes(range),
+            pages * (page_before_[range.end()] - page_before_[range.first]),
+            scratch_[worker]};
+  }
+
+  // The sum of load^2 / memory is least when every load is in proportion to its worker's memory.
+  Cost CostOf(size_t worker, LayerRange range, int pages) const {
+    const Shard shard = ShardOf(worker, range, pages);
+    const int64_t memory = workers_[worker].memory_bytes;
+    const double load = shard.weight_bytes - (1 - kHeadShare) * HeadBytes(range);
+    return {std::max<int64_t>(shard.bytes() - memory, 0), load * load / std::max<int64_t>(memory, 1)};
+  }
+
+  int64_t HeadBytes(LayerRange range) const { return range.end() == layers_ ? head_bytes_ : 0; }
+
+  std::span<const Capacity> workers_;
+  std::span<const int> fixed_layers_;
+  int layers_;
+  int64_t head_bytes_;
+  // Sums over the layers before each index.
+  std::vector<int64_t> weights_before_ = {0};
+  std::vector<int64_t> page_before_ = {0};
+  std::vector<int64_t> scratch_;
+};
+
+absl::Status CheckOptions(const ModelSpec& spec, int64_t workers, const PlacementOptions& options) {
+  if (workers == 0) return FailedPrecondition("there are no workers");
+  if (workers > spec.layer_count()) {
+    return InvalidArgument("{} workers cannot share {} layers", workers, spec.layer_count());
+  }
+  if (options.kv_tokens != 0 && options.context_tokens > options.kv_tokens) {
+    return InvalidArgument("a context of {} tokens does not fit a pool of {}", options.context_tokens, options.kv_tokens);
+  }
+  const std::vector<int>& layers = options.layers;
+  if (layers.empty()) return absl::OkStatus();
+  const int64_t total = std::accumulate(layers.begin(), layers.end(), int64_t{0});
+  if (std::ssize(layers) != workers || total != spec.layer_count() || std::ranges::min(layers) < 1) {
+    return InvalidArgument("the plan puts {} layers on {} workers, but must put {} on {}, at least one on each",
+                           total, layers.size(), spec.layer_count(), workers);
+  }
+  return absl::OkStatus();
+}
+
+int Pages(int64_t tokens) { return static_cast<int>(DivideRoundingUp(tokens, kPageTokens)); }
+
+}  // namespace
+
+void Shard::Describe(v1::Worker& worker) const {
+  worker.set_first_layer(layers.first);
+  worker.set_layers(layers.count);
+  worker.set_weight_bytes(weight_bytes);
+  worker.set_cache_bytes(cache_bytes);
+  worker.set_scratch_bytes(scratch_bytes);
+}
+
+absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const Capacity> workers, const PlacementOptions& options) {
+  WEFT_RETURN_IF_ERROR(CheckOptions(spec, std::ssize(workers), options));
+  StepLimits limits = {
+      .step_tokens = options.step_tokens,
+      .steps_in_flight = options.steps_in_flight != 0 ? options.steps_in_flight : static_cast<int>(workers.size()) + 1,
+      .slots = options.max_sequences};
+  const Planner planner(spec, workers, limits, options.layers);
+
+  const bool chosen_context = options.context_tokens != 0;
+  const int64_t context = chosen_context ? options.context_tokens : spec.max_context;
+  int fitting = Pages(chosen_context ? context : std::min(context, kLeastContext));
+  int most = Pages(std::max(context, kWantedPool));
+  if (options.kv_tokens != 0) fitting = most = Pages(options.kv_tokens);
+  WEFT_RETURN_IF_ERROR(planner.CheckFit(fitting));
+  while (fitting < most) {
+    const int middle = std::midpoint(most, fitting);
+    if (planner.CheckFit(middle).ok()) {
+      fitting = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  limits.pages = fitting;
+  return Placement{planner.Split(fitting), limits, std::min(context, int64_t{fitting} * kPageTokens)};
+}
+
+}  // namespace weft

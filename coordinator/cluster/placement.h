@@ -1,0 +1,52 @@
+// Which worker holds which layers, planned in bytes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/footprint.h"
+#include "model/spec.h"
+#include "weft/v1/cluster.pb.h"
+
+namespace weft {
+
+struct Capacity {
+  std::string name;
+  int64_t memory_bytes = 0;
+  int threads = 1;
+};
+
+// Zero and empty leave a choice to the planner.
+struct PlacementOptions {
+  int64_t context_tokens = 0;  // For one request. By default, the model's or as much as fits.
+  int64_t kv_tokens = 0;       // For all requests together.
+  int step_tokens = 128;
+  int max_sequences = 64;
+  int steps_in_flight = 0;  // By default, one for each stage and one waiting.
+  std::vector<int> layers;  // How many each worker holds.
+};
+
+struct Shard {
+  LayerRange layers;
+  int64_t weight_bytes = 0;
+  int64_t cache_bytes = 0;
+  int64_t scratch_bytes = 0;
+
+  int64_t bytes() const { return weight_bytes + cache_bytes + scratch_bytes; }
+  void Describe(v1::Worker& worker) const;
+};
+
+struct Placement {
+  std::vector<Shard> shards;  // One for each worker, in their order.
+  StepLimits limits;
+  int64_t context_tokens = 0;
+};
+
+// Gives every worker consecutive layers, as nearly in proportion to its memory as fits. If nothing
+// fits, the error has the shortfall of the split that comes closest.
+absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const Capacity> workers, const PlacementOptions& options);
+
+}  // namespace weft

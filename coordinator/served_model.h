@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/text/chat_format.h"
+#include "coordinator/text/tokenizer.h"
+#include "model/spec.h"
+#include "weft/internal/control.pb.h"
+#include "weft/v1/inference.pb.h"
+
+namespace weft {
+
+struct ModelOptions {
+  std::string path;  // Of a GGUF file.
+  RopeOverride rope;
+  std::optional<std::string> chat_template;  // In place of the model's own.
+};
+
+// What the coordinator knows of a model: everything but the weights. Thread-safe.
+class ServedModel {
+ public:
+  static absl::StatusOr<std::unique_ptr<ServedModel>> Open(const ModelOptions& options);
+
+  const ModelSpec& spec() const { return spec_; }
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  const std::vector<Token>& end_tokens() const { return end_tokens_; }
+  // Without the context, which depends on the placement.
+  const v1::Model& description() const { return description_; }
+  // The fields that tell a worker which model to load.
+  const internal::Assignment& assignment() const { return assignment_; }
+
+  absl::StatusOr<std::vector<Token>> EncodeText(std::string_view text, EncodeOptions options) const;
+  absl::StatusOr<std::vector<Token>> EncodeChat(const v1::Chat& chat) const;
+
+ private:
+  ServedModel() = default;
+
+  ModelSpec spec_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+  std::vector<Token> end_tokens_;
+  // A model without a usable template still completes text, so this error is for chats only.
+  absl::StatusOr<std::unique_ptr<ChatFormat>> chat_format_;
+  v1::Model description_;
+  internal::Assignment assignment_;
+};
+
+}  // namespace weft
