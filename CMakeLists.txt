@@ -15,6 +15,7 @@ add_subdirectory(model)
 add_subdirectory(kernels)
 add_subdirectory(worker)
 add_subdirectory(coordinator)
+add_subdirectory(client)
 add_subdirectory(tools/weft)
 
 if(WEFT_BUILD_TESTS)

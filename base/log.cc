@@ -9,10 +9,9 @@
 namespace weft {
 namespace {
 
+// The levels are spdlog's, from its debug on.
 spdlog::level::level_enum ToSpdlog(LogLevel level) {
-  constexpr spdlog::level::level_enum kLevels[] = {spdlog::level::debug, spdlog::level::info,
-                                                   spdlog::level::warn, spdlog::level::err};
-  return kLevels[static_cast<int>(level)];
+  return static_cast<spdlog::level::level_enum>(spdlog::level::debug + static_cast<int>(level));
 }
 
 }  // namespace
@@ -23,6 +22,15 @@ void ConfigureLog(std::string_view process_name, LogLevel level) {
   logger->set_pattern("%T.%e %^%L%$ %n: %v");
   logger->set_level(ToSpdlog(level));
   spdlog::set_default_logger(std::move(logger));
+}
+
+LogLevel CurrentLogLevel() {
+  return static_cast<LogLevel>(spdlog::default_logger_raw()->level() - spdlog::level::debug);
+}
+
+std::string_view Name(LogLevel level) {
+  const spdlog::string_view_t name = spdlog::level::to_string_view(ToSpdlog(level));
+  return {name.data(), name.size()};
 }
 
 void WriteLog(LogLevel level, std::string_view line) {

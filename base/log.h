@@ -13,6 +13,9 @@ enum class LogLevel { kDebug, kInfo, kWarning, kError };
 // Every later line carries `process_name`, and lines below `level` are dropped.
 void ConfigureLog(std::string_view process_name, LogLevel level);
 
+LogLevel CurrentLogLevel();
+std::string_view Name(LogLevel level);
+
 void WriteLog(LogLevel level, std::string_view line);
 
 template <LogLevel kLevel>

@@ -24,14 +24,15 @@ class GrpcCoordinator final : public Coordinator {
  public:
   GrpcCoordinator(std::unique_ptr<ServedModel> model, const ClusterOptions& options)
       : model_(std::move(model)),
-        engine_(model_->spec(), model_->assignment(), options, [this](bool serving) { SetHealth(serving); }),
+        engine_(model_->spec(), model_->assignment(), options,
+                [this](bool serving) { SetHealth(serving); }),
         services_(MakeGrpcServices(*model_, engine_)),
         ticker_([this](const std::stop_token& stop) {
           while (SleepUnlessStopped(kTickInterval, stop)) engine_.Tick();
         }) {}
 
   ~GrpcCoordinator() override {
-    engine_.Stop(Unavailable("the server is shutting down"));
+    GrpcCoordinator::Stop();
     if (server_.server) server_.Stop();
   }
 
@@ -41,13 +42,17 @@ class GrpcCoordinator final : public Coordinator {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     // Workers can join before StartServer returns, and their news must come after this.
     const std::lock_guard lock(health_mutex_);
-    WEFT_ASSIGN_OR_RETURN(server_, StartServer({.address = address, .max_request_bytes = kMostRequestBytes, .health = true}, services));
+    WEFT_ASSIGN_OR_RETURN(
+        server_,
+        StartServer({.address = address, .max_request_bytes = kMostRequestBytes, .health = true},
+                    services));
     PublishHealth(false);
     return absl::OkStatus();
   }
 
   Address address() const override { return server_.address; }
   v1::ClusterStatus Status() const override { return engine_.Status(); }
+  void Stop() override { engine_.Stop(Unavailable("the server is shutting down")); }
 
  private:
   void SetHealth(bool serving) {
@@ -73,8 +78,10 @@ class GrpcCoordinator final : public Coordinator {
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<ServedModel> model, ServedModel::Open(options.model));
-  if (const int64_t context = options.cluster.placement.context_tokens; context > model->spec().max_context) {
-    LogWarning("a context of {} tokens is more than the {} that the model was made for", context, model->spec().max_context);
+  if (const int64_t context = options.cluster.placement.context_tokens;
+      context > model->spec().max_context) {
+    LogWarning("a context of {} tokens is more than the {} that the model was made for", context,
+               model->spec().max_context);
   }
   auto coordinator = std::make_unique<GrpcCoordinator>(std::move(model), options.cluster);
   WEFT_RETURN_IF_ERROR(coordinator->Listen(options.grpc));

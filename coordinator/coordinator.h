@@ -15,8 +15,7 @@ struct CoordinatorOptions {
   Address grpc = {"127.0.0.1", 0};  // For clients and workers.
 };
 
-// A running coordinator: the engine behind its gRPC server. Destroying it fails the open requests
-// and releases the workers. Thread-safe.
+// A running coordinator: the engine behind its gRPC server. Destroying it stops it. Thread-safe.
 class Coordinator {
  public:
   // Returns once it is listening, before any worker has joined.
@@ -25,6 +24,8 @@ class Coordinator {
 
   virtual Address address() const = 0;
   virtual v1::ClusterStatus Status() const = 0;
+  // Fails the open requests and releases the workers, whose leaving is then no longer news.
+  virtual void Stop() = 0;
 };
 
 }  // namespace weft

@@ -11,7 +11,9 @@ namespace {
 constexpr Duration kWaitForFirstWorkers = std::chrono::seconds(10);
 
 absl::Status CheckTokens(const internal::StepResult& result, int vocabulary) {
-  const auto unknown = [&](const v1::TokenInfo& token) { return token.id() < 0 || token.id() >= vocabulary; };
+  const auto unknown = [&](const v1::TokenInfo& token) {
+    return token.id() < 0 || token.id() >= vocabulary;
+  };
   for (const internal::OutputResult& output : result.outputs()) {
     const auto& others = output.token().top_logprobs();
     if (unknown(output.token()) || std::any_of(others.begin(), others.end(), unknown)) {
@@ -23,8 +25,11 @@ absl::Status CheckTokens(const internal::StepResult& result, int vocabulary) {
 
 }  // namespace
 
-Engine::Engine(const ModelSpec& spec, internal::Assignment model, ClusterOptions options, std::function<void(bool)> on_serving)
-    : vocabulary_(spec.vocabulary), on_serving_(std::move(on_serving)), cluster_(spec, std::move(model), std::move(options)) {
+Engine::Engine(const ModelSpec& spec, internal::Assignment model, ClusterOptions options,
+               std::function<void(bool)> on_serving)
+    : vocabulary_(spec.vocabulary),
+      on_serving_(std::move(on_serving)),
+      cluster_(spec, std::move(model), std::move(options)) {
   Settle();
 }
 
@@ -37,7 +42,8 @@ Incarnation Engine::WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerCh
 
 void Engine::WorkerSaid(Incarnation incarnation, internal::WorkerMessage message) {
   const std::lock_guard lock(mutex_);
-  if (auto result = cluster_.Receive(incarnation, std::move(message), Clock::now())) Deliver(*std::move(result));
+  if (auto result = cluster_.Receive(incarnation, std::move(message), Clock::now()))
+    Deliver(*std::move(result));
   Settle();
 }
 
@@ -58,11 +64,14 @@ void Engine::Stop(const absl::Status& cause) {
   Settle();
 }
 
-absl::StatusOr<Engine::Ticket> Engine::Submit(Request request, const std::function<bool()>& abandoned) {
+absl::StatusOr<Engine::Ticket> Engine::Submit(Request request,
+                                              const std::function<bool()>& abandoned) {
   std::unique_lock lock(mutex_);
   for (const Time start = Clock::now(); !scheduler_;) {
-    const bool starting = cluster_.state() == v1::ClusterStatus::STATE_WAITING && !cluster_.has_served() && Clock::now() < start + kWaitForFirstWorkers;
-    if (!starting && cluster_.state() != v1::ClusterStatus::STATE_LOADING) return cluster_.WhyNotServing();
+    const bool starting = cluster_.state() == v1::ClusterStatus::STATE_WAITING &&
+                          !cluster_.has_served() && Clock::now() < start + kWaitForFirstWorkers;
+    if (!starting && cluster_.state() != v1::ClusterStatus::STATE_LOADING)
+      return cluster_.WhyNotServing();
     if (abandoned()) return Cancelled("the request was abandoned");
     settled_.wait_for(lock, std::chrono::milliseconds(100));
   }
@@ -89,7 +98,8 @@ v1::ClusterStatus Engine::Status() const {
 
 void Engine::Deliver(internal::StepResult result) {
   const absl::Status valid = CheckTokens(result, vocabulary_);
-  absl::StatusOr<std::vector<Update>> updates = valid.ok() ? scheduler_->Complete(std::move(result)) : valid;
+  absl::StatusOr<std::vector<Update>> updates =
+      valid.ok() ? scheduler_->Complete(std::move(result)) : valid;
   if (!updates.ok()) {
     const Member& last = *cluster_.serving()->stages().back();
     return cluster_.Fail(Annotate(updates.status(), last.Label()), Clock::now());
@@ -116,12 +126,15 @@ void Engine::Settle() {
   if (pipeline == nullptr) return;
   if (!scheduler_) {
     const Placement& placement = pipeline->placement();
-    scheduler_.emplace(SchedulerOptions{.epoch = pipeline->epoch(), .limits = placement.limits,
-                        .stages = static_cast<int>(placement.shards.size()), .context_tokens = placement.context_tokens});
+    scheduler_.emplace(SchedulerOptions{.epoch = pipeline->epoch(),
+                                        .limits = placement.limits,
+                                        .stages = static_cast<int>(placement.shards.size()),
+                                        .context_tokens = placement.context_tokens});
     on_serving_(true);
     settled_.notify_all();
   }
-  while (const std::optional<internal::StepPlan> plan = scheduler_->Plan()) pipeline->Submit(*plan, now);
+  while (const std::optional<internal::StepPlan> plan = scheduler_->Plan())
+    pipeline->Submit(*plan, now);
 }
 
 }  // namespace weft

@@ -25,7 +25,8 @@ class Engine {
   };
 
   // `on_serving` is told of each change in whether requests can be served. It must not call back.
-  Engine(const ModelSpec& spec, internal::Assignment model, ClusterOptions options, std::function<void(bool)> on_serving);
+  Engine(const ModelSpec& spec, internal::Assignment model, ClusterOptions options,
+         std::function<void(bool)> on_serving);
 
   Incarnation WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerChannel> channel);
   void WorkerSaid(Incarnation incarnation, internal::WorkerMessage message);

@@ -15,7 +15,8 @@ constexpr Duration kCallerCheckInterval = std::chrono::milliseconds(50);
 class ReplyWriter {
  public:
   ReplyWriter(const Tokenizer& tokenizer, const v1::GenerateRequest& request, int64_t prompt_tokens)
-      : tokenizer_(tokenizer), text_(tokenizer, {request.stop().begin(), request.stop().end()}, request.has_chat()) {
+      : tokenizer_(tokenizer),
+        text_(tokenizer, {request.stop().begin(), request.stop().end()}, request.has_chat()) {
     usage_.set_prompt_tokens(prompt_tokens);
   }
 
@@ -23,10 +24,12 @@ class ReplyWriter {
     v1::GenerateResponse part;
     v1::Choice& choice = *part.add_choices();
     choice.set_finish_reason(update.finish);
-    for (v1::TokenInfo& token : update.scored) *part.add_prompt_tokens() = WithText(std::move(token));
+    for (v1::TokenInfo& token : update.scored)
+      *part.add_prompt_tokens() = WithText(std::move(token));
     if (update.generated) {
       usage_.set_completion_tokens(usage_.completion_tokens() + 1);
-      if (update.finish != v1::FINISH_REASON_STOP) choice.set_text(text_.Push(update.generated->id()));
+      if (update.finish != v1::FINISH_REASON_STOP)
+        choice.set_text(text_.Push(update.generated->id()));
       *choice.add_tokens() = WithText(*std::move(update.generated));
     }
     if (text_.stopped()) choice.set_finish_reason(v1::FINISH_REASON_STOP);
@@ -52,14 +55,16 @@ class ReplyWriter {
 
 }  // namespace
 
-absl::Status Generate(const ServedModel& model, Engine& engine, const v1::GenerateRequest& request, const Caller& caller) {
+absl::Status Generate(const ServedModel& model, Engine& engine, const v1::GenerateRequest& request,
+                      const Caller& caller) {
   WEFT_ASSIGN_OR_RETURN(Request read, ReadRequest(model, request));
   ReplyWriter writer(model.tokenizer(), request, std::ssize(read.prompt));
   WEFT_ASSIGN_OR_RETURN(const Engine::Ticket ticket, engine.Submit(std::move(read), caller.gone));
   const absl::Cleanup cancel = [&] { engine.Cancel(ticket.id); };
 
   while (!caller.gone()) {
-    WEFT_ASSIGN_OR_RETURN(std::optional<Update> update, ticket.updates->Pop(Clock::now() + kCallerCheckInterval));
+    WEFT_ASSIGN_OR_RETURN(std::optional<Update> update,
+                          ticket.updates->Pop(Clock::now() + kCallerCheckInterval));
     if (!update) continue;
     WEFT_RETURN_IF_ERROR(update->error);
     v1::GenerateResponse part = writer.Write(*std::move(update));

@@ -17,7 +17,9 @@ struct Caller {
   std::function<bool()> gone;
 };
 
-// Runs on the calling thread until the reply is complete. However it ends, the request's work stops.
-absl::Status Generate(const ServedModel& model, Engine& engine, const v1::GenerateRequest& request, const Caller& caller);
+// Runs on the calling thread until the reply is complete. However it ends, the request's work
+// stops.
+absl::Status Generate(const ServedModel& model, Engine& engine, const v1::GenerateRequest& request,
+                      const Caller& caller);
 
 }  // namespace weft

@@ -14,18 +14,24 @@ constexpr size_t kLongestStop = 1024;
 // Updates wait in the coordinator's memory for a client that is slow to read them.
 constexpr int64_t kMostLogitBytes = 256 * kMiB;
 
-absl::StatusOr<std::vector<Token>> ReadTokens(std::string_view field, const google::protobuf::RepeatedField<int32_t>& ids, int vocabulary) {
+absl::StatusOr<std::vector<Token>> ReadTokens(std::string_view field,
+                                              const google::protobuf::RepeatedField<int32_t>& ids,
+                                              int vocabulary) {
   for (const Token id : ids) {
     if (id < 0 || id >= vocabulary) {
-      return InvalidArgument("{} has {}, but the model's ids are 0 to {}", field, id, vocabulary - 1);
+      return InvalidArgument("{} has {}, but the model's ids are 0 to {}", field, id,
+                             vocabulary - 1);
     }
   }
   return std::vector<Token>(ids.begin(), ids.end());
 }
 
-absl::StatusOr<std::vector<Token>> ReadPrompt(const ServedModel& model, const v1::GenerateRequest& request) {
-  if (request.has_text()) return model.EncodeText(request.text(), {.parse_special = request.parse_special()});
-  if (request.has_token_ids()) return ReadTokens("token_ids", request.token_ids().ids(), model.spec().vocabulary);
+absl::StatusOr<std::vector<Token>> ReadPrompt(const ServedModel& model,
+                                              const v1::GenerateRequest& request) {
+  if (request.has_text())
+    return model.EncodeText(request.text(), {.parse_special = request.parse_special()});
+  if (request.has_token_ids())
+    return ReadTokens("token_ids", request.token_ids().ids(), model.spec().vocabulary);
   if (request.has_chat()) return model.EncodeChat(request.chat());
   return InvalidArgument("the request has no prompt: give text, token_ids or chat");
 }
@@ -36,7 +42,8 @@ absl::Status CheckStops(const v1::GenerateRequest& request) {
   }
   for (const std::string& stop : request.stop()) {
     if (stop.empty() || stop.size() > kLongestStop) {
-      return InvalidArgument("a stop string has {} bytes, but must have 1 to {}", stop.size(), kLongestStop);
+      return InvalidArgument("a stop string has {} bytes, but must have 1 to {}", stop.size(),
+                             kLongestStop);
     }
   }
   return absl::OkStatus();
@@ -44,10 +51,14 @@ absl::Status CheckStops(const v1::GenerateRequest& request) {
 
 absl::Status CheckLogitBytes(const Request& request, const ModelSpec& spec) {
   const int64_t prompt = std::ssize(request.prompt);
-  const int64_t rows = request.max_tokens.value_or(spec.max_context) + std::max<int64_t>(prompt - request.score_from.value_or(prompt), 0);
+  const int64_t rows = request.max_tokens.value_or(spec.max_context) +
+                       std::max<int64_t>(prompt - request.score_from.value_or(prompt), 0);
   const int64_t most_rows = kMostLogitBytes / (spec.vocabulary * int64_t{sizeof(float)});
   if (!request.setup.logits() || rows <= most_rows) return absl::OkStatus();
-  return InvalidArgument("logits were asked for {} tokens, but a reply holds those of {}: lower max_tokens or raise score_prompt_from", rows, most_rows);
+  return InvalidArgument(
+      "logits were asked for {} tokens, but a reply holds those of {}: lower max_tokens or raise "
+      "score_prompt_from",
+      rows, most_rows);
 }
 
 }  // namespace
@@ -62,7 +73,8 @@ absl::StatusOr<Request> ReadRequest(const ServedModel& model, const v1::Generate
   WEFT_RETURN_IF_ERROR(CheckStops(request));
 
   WEFT_ASSIGN_OR_RETURN(read.prompt, ReadPrompt(model, request));
-  WEFT_ASSIGN_OR_RETURN(read.forced, ReadTokens("forced_token_ids", request.forced_token_ids(), model.spec().vocabulary));
+  WEFT_ASSIGN_OR_RETURN(read.forced, ReadTokens("forced_token_ids", request.forced_token_ids(),
+                                                model.spec().vocabulary));
   if (request.has_max_tokens()) read.max_tokens = request.max_tokens();
   if (request.has_score_prompt_from()) read.score_from = std::max(request.score_prompt_from(), 1U);
   if (!request.ignore_eos()) read.end_tokens = model.end_tokens();

@@ -18,11 +18,15 @@ absl::Status CheckSize(std::string_view what, int64_t bytes) {
   return InvalidArgument("the {} has {} bytes, but may have {}", what, bytes, FormatBytes(kMost));
 }
 
-absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const gguf::Metadata& metadata, const ModelOptions& options, const Tokenizer& tokenizer) {
+absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const gguf::Metadata& metadata,
+                                                           const ModelOptions& options,
+                                                           const Tokenizer& tokenizer) {
   if (options.chat_template) return ChatFormat::Load(*options.chat_template, tokenizer);
   constexpr std::string_view kKey = "tokenizer.chat_template";
   if (!metadata.Has(kKey)) {
-    return FailedPrecondition("the model has no chat template: send it plain text (--raw), or give it one (--chat-template)");
+    return FailedPrecondition(
+        "the model has no chat template: send it plain text (--raw), or give it one "
+        "(--chat-template)");
   }
   WEFT_ASSIGN_OR_RETURN(const std::string_view source, metadata.String(kKey));
   absl::StatusOr<std::unique_ptr<ChatFormat>> format = ChatFormat::Load(source, tokenizer);
@@ -54,7 +58,8 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   WEFT_ASSIGN_OR_RETURN(model->tokenizer_, Tokenizer::Load(file->metadata()));
   const Tokenizer& tokenizer = *model->tokenizer_;
   if (tokenizer.size() != model->spec_.vocabulary) {
-    return InvalidArgument("{} has {} tokens in its tokenizer but {} in its embedding table", options.path, tokenizer.size(), model->spec_.vocabulary);
+    return InvalidArgument("{} has {} tokens in its tokenizer but {} in its embedding table",
+                           options.path, tokenizer.size(), model->spec_.vocabulary);
   }
   for (Token token = 0; token < tokenizer.size(); ++token) {
     if (tokenizer.EndsGeneration(token)) model->end_tokens_.push_back(token);
@@ -75,7 +80,8 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   return model;
 }
 
-absl::StatusOr<std::vector<Token>> ServedModel::EncodeText(std::string_view text, EncodeOptions options) const {
+absl::StatusOr<std::vector<Token>> ServedModel::EncodeText(std::string_view text,
+                                                           EncodeOptions options) const {
   WEFT_RETURN_IF_ERROR(CheckSize("text", std::ssize(text)));
   return tokenizer_->Encode(text, options);
 }
@@ -90,7 +96,8 @@ absl::StatusOr<std::vector<Token>> ServedModel::EncodeChat(const v1::Chat& chat)
     messages.push_back({{"role", message.role()}, {"content", message.content()}});
   }
   // Protobuf has checked that the strings are UTF-8, which is all that dump() can object to.
-  return (*chat_format_)->Encode({.messages_json = messages.dump(), .variables_json = chat.chat_template_kwargs()});
+  return (*chat_format_)
+      ->Encode({.messages_json = messages.dump(), .variables_json = chat.chat_template_kwargs()});
 }
 
 }  // namespace weft

@@ -51,7 +51,9 @@ int64_t WeightBytes(const LayerSpec& layer) {
          LinearBytes(feed_forward.down);
 }
 
-int64_t WeightBytes(const HeadSpec& head) { return VectorBytes(head.norm) + MatrixBytes(head.output); }
+int64_t WeightBytes(const HeadSpec& head) {
+  return VectorBytes(head.norm) + MatrixBytes(head.output);
+}
 
 int64_t WeightBytes(const ModelSpec& spec, LayerRange layers) {
   int64_t bytes = layers.end() == spec.layer_count() ? WeightBytes(spec.head) : 0;
@@ -60,7 +62,8 @@ int64_t WeightBytes(const ModelSpec& spec, LayerRange layers) {
 }
 
 int64_t PageBytes(const LayerSpec& layer) {
-  return (layer.mixer.key.weight.rows + layer.mixer.value.weight.rows) * kPageTokens * kCacheElementBytes;
+  return (layer.mixer.key.weight.rows + layer.mixer.value.weight.rows) * kPageTokens *
+         kCacheElementBytes;
 }
 
 int64_t PageBytes(const ModelSpec& spec, LayerRange layers) {
@@ -76,10 +79,12 @@ int64_t WorkspaceBytes(const ModelSpec& spec, int step_tokens, int threads) {
 int64_t ScratchBytes(const ModelSpec& spec, const StepLimits& limits, int threads, bool has_head) {
   const ActivationWidths widths = MeasureActivations(spec);
   // The residual and its normed copy; queries and the attention's output; keys and values.
-  const int64_t on_device = 2 * (widths.residual + widths.queries + widths.keys) + widths.inner + widths.angles;
+  const int64_t on_device =
+      2 * (widths.residual + widths.queries + widths.keys) + widths.inner + widths.angles;
   // A staged residual, the transport's copies of it coming and going, and those that are queued.
   const int64_t on_host = (3 + limits.steps_in_flight) * widths.residual + widths.angles;
-  // A block of logits, a row of them on the host before and after penalties, and the sampler's candidates.
+  // A block of logits, a row of them on the host before and after penalties, and the sampler's
+  // candidates.
   const int64_t logits = has_head ? int64_t{kLogitRows + 4} * spec.vocabulary : 0;
   return (limits.step_tokens * (on_device + on_host) + logits) * kFloatBytes +
          WorkspaceBytes(spec, limits.step_tokens, threads) + kProgramBytes;

@@ -45,7 +45,8 @@ absl::Status ApplyRopeOverride(const RopeOverride& wanted, RopeSpec& rope) {
   if (!wanted.scaling.empty()) {
     WEFT_ASSIGN_OR_RETURN(rope.scaling, RopeScalingFromName(wanted.scaling));
     if (rope.scaling != RopeScaling::kNone && rope.factor == 1) {
-      return InvalidArgument("RoPE scaling \"{}\" needs a factor: give --rope-scale", wanted.scaling);
+      return InvalidArgument("RoPE scaling \"{}\" needs a factor: give --rope-scale",
+                             wanted.scaling);
     }
   }
   return absl::OkStatus();

@@ -20,8 +20,8 @@ struct RopeSpec {
   int pairs = 0;
   double base = 10000;
   RopeScaling scaling = RopeScaling::kNone;
-  double factor = 1;             // How many times longer scaling makes the context.
-  int64_t original_context = 0;  // Before scaling.
+  double factor = 1;               // How many times longer scaling makes the context.
+  int64_t original_context = 0;    // Before scaling.
   bool stretches_context = false;  // The file's context length does not account for `factor`.
   double magnitude = 1;
   // YaRN leaves alone the pairs that turn more than `beta_fast` times over the original context,

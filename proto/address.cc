@@ -38,8 +38,8 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
   uint16_t port = 0;
   const char* const end = text.data() + text.size();
   const std::from_chars_result read = std::from_chars(text.data() + (colon + 1), end, port);
-  if (colon == std::string_view::npos || read.ec != std::errc() || read.ptr != end || host.empty() ||
-      host.find_first_of(bracketed ? "/ " : ":/ ") != std::string_view::npos) {
+  if (colon == std::string_view::npos || read.ec != std::errc() || read.ptr != end ||
+      host.empty() || host.find_first_of(bracketed ? "/ " : ":/ ") != std::string_view::npos) {
     return InvalidArgument("\"{}\" is not an address such as 127.0.0.1:7070 or [::1]:7070", text);
   }
   return Address{std::string(host), port};
@@ -53,7 +53,8 @@ std::string Address::ToString() const {
 absl::StatusOr<std::string> LocalHostToward(const Address& peer) {
   const addrinfo hints = {.ai_socktype = SOCK_DGRAM};
   addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(peer.host.c_str(), std::to_string(peer.port).c_str(), &hints, &found)) {
+  if (const int error =
+          getaddrinfo(peer.host.c_str(), std::to_string(peer.port).c_str(), &hints, &found)) {
     return Unavailable("cannot resolve {}: {}", peer.host, gai_strerror(error));
   }
   const absl::Cleanup free_found = [&] { freeaddrinfo(found); };

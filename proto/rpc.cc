@@ -38,7 +38,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel("dns:///" + address.ToString(), grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel("dns:///" + address.ToString(),
+                                   grpc::InsecureChannelCredentials(), arguments);
 }
 
 void RunningServer::Stop() const {
@@ -46,11 +47,13 @@ void RunningServer::Stop() const {
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
 }
 
-absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings, std::span<grpc::Service* const> services) {
+absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings,
+                                          std::span<grpc::Service* const> services) {
   grpc::EnableDefaultHealthCheckService(settings.health);
   grpc::ServerBuilder builder;
   RunningServer running = {.address = settings.address};
-  builder.AddListeningPort(settings.address.ToString(), grpc::InsecureServerCredentials(), &running.address.port);
+  builder.AddListeningPort(settings.address.ToString(), grpc::InsecureServerCredentials(),
+                           &running.address.port);
   builder.SetMaxReceiveMessageSize(settings.max_request_bytes);
   // By default a second server could bind the same port and silently take half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -60,8 +63,9 @@ absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings, std::s
   for (grpc::Service* service : services) builder.RegisterService(service);
   running.server = builder.BuildAndStart();
   if (running.server == nullptr) {
-    return Unavailable("cannot listen on {}: the port is taken, or the address is not this machine's",
-                       settings.address.ToString());
+    return Unavailable(
+        "cannot listen on {}: the port is taken, or the address is not this machine's",
+        settings.address.ToString());
   }
   return running;
 }

@@ -18,7 +18,7 @@ absl::Status FromGrpc(const grpc::Status& status);
 std::shared_ptr<grpc::Channel> OpenChannel(const Address& address);
 
 struct ServerSettings {
-  Address address;  // Port 0 picks a free one.
+  Address address;             // Port 0 picks a free one.
   int max_request_bytes = -1;  // Or no limit.
   bool health = false;
 };
@@ -31,6 +31,7 @@ struct RunningServer {
   void Stop() const;
 };
 
-absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings, std::span<grpc::Service* const> services);
+absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings,
+                                          std::span<grpc::Service* const> services);
 
 }  // namespace weft

@@ -23,15 +23,19 @@ absl::Status CheckSampling(const v1::Sampling& sampling) {
     std::string_view range;
   } fields[] = {
       {"temperature", sampling.temperature(), sampling.temperature() >= 0, "from 0 up"},
-      {"top_p", sampling.top_p(), sampling.top_p() > 0 && sampling.top_p() <= 1, "over 0 and at most 1"},
+      {"top_p", sampling.top_p(), sampling.top_p() > 0 && sampling.top_p() <= 1,
+       "over 0 and at most 1"},
       {"min_p", sampling.min_p(), sampling.min_p() >= 0 && sampling.min_p() <= 1, "from 0 to 1"},
       {"repeat_penalty", sampling.repeat_penalty(), sampling.repeat_penalty() > 0, "over 0"},
-      {"frequency_penalty", sampling.frequency_penalty(), std::abs(sampling.frequency_penalty()) <= 2, "from -2 to 2"},
-      {"presence_penalty", sampling.presence_penalty(), std::abs(sampling.presence_penalty()) <= 2, "from -2 to 2"},
+      {"frequency_penalty", sampling.frequency_penalty(),
+       std::abs(sampling.frequency_penalty()) <= 2, "from -2 to 2"},
+      {"presence_penalty", sampling.presence_penalty(), std::abs(sampling.presence_penalty()) <= 2,
+       "from -2 to 2"},
   };
   for (const auto& field : fields) {
     if (!field.in_range || !std::isfinite(field.value)) {
-      return InvalidArgument("{} is {}, but must be a number {}", field.name, field.value, field.range);
+      return InvalidArgument("{} is {}, but must be a number {}", field.name, field.value,
+                             field.range);
     }
   }
   return absl::OkStatus();

@@ -13,26 +13,30 @@ namespace {
 
 constexpr Duration kLinkCheckTimeout = std::chrono::seconds(20);
 
-absl::StatusOr<std::unique_ptr<gguf::ModelFile>> OpenSameModel(const std::string& path, const std::string& fingerprint) {
+absl::StatusOr<std::unique_ptr<gguf::ModelFile>> OpenSameModel(const std::string& path,
+                                                               const std::string& fingerprint) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<gguf::ModelFile> file, gguf::ModelFile::Open(path));
   WEFT_ASSIGN_OR_RETURN(const std::string found, file->Fingerprint());
   if (found == fingerprint) return file;
-  return FailedPrecondition("{} is not the coordinator's model: its fingerprint is {}, not {}", path, found, fingerprint);
+  return FailedPrecondition("{} is not the coordinator's model: its fingerprint is {}, not {}",
+                            path, found, fingerprint);
 }
 
 StageOptions ReadStageOptions(const internal::Assignment& assignment, int threads) {
-  return {.epoch = assignment.epoch(),
-          .layers = {static_cast<int>(assignment.first_layer()), static_cast<int>(assignment.layers())},
-          .limits = {.step_tokens = static_cast<int>(assignment.step_tokens()),
-                     .steps_in_flight = static_cast<int>(assignment.steps_in_flight()),
-                     .slots = static_cast<int>(assignment.slots()),
-                     .pages = static_cast<int>(assignment.pages())},
-          .threads = threads};
+  return {
+      .epoch = assignment.epoch(),
+      .layers = {static_cast<int>(assignment.first_layer()), static_cast<int>(assignment.layers())},
+      .limits = {.step_tokens = static_cast<int>(assignment.step_tokens()),
+                 .steps_in_flight = static_cast<int>(assignment.steps_in_flight()),
+                 .slots = static_cast<int>(assignment.slots()),
+                 .pages = static_cast<int>(assignment.pages())},
+      .threads = threads};
 }
 
 }  // namespace
 
-ShardRunner::ShardRunner(internal::Assignment assignment, const WorkerResources& resources, LinkFactory& links, Report report)
+ShardRunner::ShardRunner(internal::Assignment assignment, const WorkerResources& resources,
+                         LinkFactory& links, Report report)
     : assignment_(std::move(assignment)), resources_(resources), report_(std::move(report)) {
   if (assignment_.has_next()) {
     previous_ = links.Accept(assignment_.previous());
@@ -81,9 +85,12 @@ absl::Status ShardRunner::Run() {
 
   phase_ = internal::Fault::PHASE_LOADING;
   const Time start = Clock::now();
-  const std::string& path = resources_.model_path.empty() ? assignment_.model_path() : resources_.model_path;
+  const std::string& path =
+      resources_.model_path.empty() ? assignment_.model_path() : resources_.model_path;
   WEFT_ASSIGN_OR_RETURN(const auto file, OpenSameModel(path, assignment_.fingerprint()));
-  WEFT_ASSIGN_OR_RETURN(const ModelSpec spec, ReadModelSpec(*file, {assignment_.rope_scaling(), assignment_.rope_factor(), assignment_.rope_original_context()}));
+  WEFT_ASSIGN_OR_RETURN(const ModelSpec spec,
+                        ReadModelSpec(*file, {assignment_.rope_scaling(), assignment_.rope_factor(),
+                                              assignment_.rope_original_context()}));
   WEFT_ASSIGN_OR_RETURN(const auto backend, resources_.make_backend(assignment_.mul_mat_q()));
   const StageOptions options = ReadStageOptions(assignment_, resources_.threads);
   const auto observe = [&](int64_t bytes) {
@@ -109,8 +116,11 @@ absl::Status ShardRunner::Run() {
 absl::Status ShardRunner::CheckLinks() {
   WEFT_RETURN_IF_ERROR(dialled_);
   if (!next_) return absl::OkStatus();
-  const std::pair<Link&, const internal::Neighbour&> ends[] = {{*next_, assignment_.next()}, {*previous_, assignment_.previous()}};
-  const auto parcel_of = [](std::string& text) { return Parcel{0, {{"key", std::as_writable_bytes(std::span(text))}}}; };
+  const std::pair<Link&, const internal::Neighbour&> ends[] = {
+      {*next_, assignment_.next()}, {*previous_, assignment_.previous()}};
+  const auto parcel_of = [](std::string& text) {
+    return Parcel{0, {{"key", std::as_writable_bytes(std::span(text))}}};
+  };
   for (const auto& [link, peer] : ends) {
     std::string key = peer.link_key();
     link.Send(parcel_of(key));
@@ -118,7 +128,8 @@ absl::Status ShardRunner::CheckLinks() {
   for (const auto& [link, peer] : ends) {
     std::string key(peer.link_key().size(), '\0');
     WEFT_RETURN_IF_ERROR(link.Receive(parcel_of(key), kLinkCheckTimeout));
-    if (key != peer.link_key()) return DataLoss("the link with worker {} changes data", peer.name());
+    if (key != peer.link_key())
+      return DataLoss("the link with worker {} changes data", peer.name());
   }
   return absl::OkStatus();
 }
@@ -144,7 +155,8 @@ absl::Status ShardRunner::RunStep(Stage& stage, internal::StepPlan plan) {
     if (const auto* send = std::get_if<Stage::Send>(&yield)) {
       next_->Send(send->parcel);
     } else {
-      WEFT_RETURN_IF_ERROR(previous_->Receive(std::get<Stage::Receive>(yield).parcel, FromSeconds(assignment_.step_timeout_seconds())));
+      WEFT_RETURN_IF_ERROR(previous_->Receive(std::get<Stage::Receive>(yield).parcel,
+                                              FromSeconds(assignment_.step_timeout_seconds())));
     }
   }
 }

@@ -30,7 +30,8 @@ class ShardRunner {
   using Report = std::function<void(internal::WorkerMessage)>;
 
   // `resources` and `links` must outlive the runner.
-  ShardRunner(internal::Assignment assignment, const WorkerResources& resources, LinkFactory& links, Report report);
+  ShardRunner(internal::Assignment assignment, const WorkerResources& resources, LinkFactory& links,
+              Report report);
   ~ShardRunner();
 
   void Enqueue(internal::StepPlan plan) { plans_.Push(std::move(plan)); }

@@ -22,10 +22,12 @@ constexpr Duration kJoinInterval = std::chrono::milliseconds(300);
 // One incarnation: a call to the coordinator, and whatever the worker holds during it.
 class Incarnation {
  public:
-  Incarnation(const WorkerResources& resources, LinkFactory& links) : resources_(resources), links_(links) {}
+  Incarnation(const WorkerResources& resources, LinkFactory& links)
+      : resources_(resources), links_(links) {}
 
   // Returns why the call ended.
-  absl::Status Run(const Address& coordinator, const internal::Hello& hello, const std::stop_token& stop) {
+  absl::Status Run(const Address& coordinator, const internal::Hello& hello,
+                   const std::stop_token& stop) {
     const auto stub = internal::Control::NewStub(OpenChannel(coordinator));
     grpc::ClientContext context;
     const auto attachment = pump_.Attach(context);
@@ -51,7 +53,9 @@ class Incarnation {
       case internal::CoordinatorMessage::kAssignment:
         // The old shard goes first: there may not be memory for both.
         Replace(nullptr);
-        Replace(std::make_unique<ShardRunner>(message.assignment(), resources_, links_, [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
+        Replace(std::make_unique<ShardRunner>(
+            message.assignment(), resources_, links_,
+            [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
         break;
       case internal::CoordinatorMessage::kPlan:
         if (runner_) runner_->Enqueue(std::move(*message.mutable_plan()));
@@ -89,7 +93,8 @@ class Incarnation {
   std::optional<std::string> dismissal_;
 };
 
-internal::Hello MakeHello(const WorkerOptions& options, const Address& listening, const std::string& local_host) {
+internal::Hello MakeHello(const WorkerOptions& options, const Address& listening,
+                          const std::string& local_host) {
   Address advertised = options.advertise.value_or(listening);
   if (advertised.IsWildcard()) advertised.host = local_host;
   if (advertised.port == 0) advertised.port = listening.port;
@@ -120,14 +125,17 @@ absl::Status RunWorker(const WorkerOptions& options, const std::stop_token& stop
     absl::Status ended = local_host.status();
     if (local_host.ok()) {
       if (!listener) {
-        WEFT_ASSIGN_OR_RETURN(listener, ListenForGrpcLinks(options.listen.value_or(Address{*local_host, 0})));
+        WEFT_ASSIGN_OR_RETURN(listener,
+                              ListenForGrpcLinks(options.listen.value_or(Address{*local_host, 0})));
       }
       Incarnation incarnation(options.resources, *listener->links);
-      ended = incarnation.Run(options.coordinator, MakeHello(options, listener->address, *local_host), stop);
+      ended = incarnation.Run(options.coordinator,
+                              MakeHello(options, listener->address, *local_host), stop);
       if (incarnation.dismissal()) return FailedPrecondition("{}", *incarnation.dismissal());
     }
     if (!stop.stop_requested() && std::exchange(last_complaint, Message(ended)) != Message(ended)) {
-      LogInfo("waiting for a coordinator at {} ({})", options.coordinator.ToString(), Message(ended));
+      LogInfo("waiting for a coordinator at {} ({})", options.coordinator.ToString(),
+              Message(ended));
     }
   } while (SleepUnlessStopped(kJoinInterval, stop));
   return absl::OkStatus();

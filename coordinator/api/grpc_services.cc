@@ -26,27 +26,35 @@ class InferenceService final : public v1::Inference::Service {
  public:
   InferenceService(const ServedModel& model, Engine& engine) : model_(model), engine_(engine) {}
 
-  grpc::Status Generate(grpc::ServerContext* context, const v1::GenerateRequest* request, v1::GenerateResponse* whole) override {
-    return ToGrpc(weft::Generate(model_, engine_, *request,
-                                 {.send = [&](v1::GenerateResponse part) { Append(std::move(part), *whole); },
-                                  .gone = [&] { return context->IsCancelled(); }}));
+  grpc::Status Generate(grpc::ServerContext* context, const v1::GenerateRequest* request,
+                        v1::GenerateResponse* whole) override {
+    return ToGrpc(
+        weft::Generate(model_, engine_, *request,
+                       {.send = [&](v1::GenerateResponse part) { Append(std::move(part), *whole); },
+                        .gone = [&] { return context->IsCancelled(); }}));
   }
 
-  grpc::Status GenerateStream(grpc::ServerContext* context, const v1::GenerateRequest* request, grpc::ServerWriter<v1::GenerateResponse>* writer) override {
-    return ToGrpc(weft::Generate(model_, engine_, *request,
-                                 {.send = [&](const v1::GenerateResponse& part) { writer->Write(part); },
-                                  .gone = [&] { return context->IsCancelled(); }}));
+  grpc::Status GenerateStream(grpc::ServerContext* context, const v1::GenerateRequest* request,
+                              grpc::ServerWriter<v1::GenerateResponse>* writer) override {
+    return ToGrpc(
+        weft::Generate(model_, engine_, *request,
+                       {.send = [&](const v1::GenerateResponse& part) { writer->Write(part); },
+                        .gone = [&] { return context->IsCancelled(); }}));
   }
 
-  grpc::Status Tokenize(grpc::ServerContext*, const v1::TokenizeRequest* request, v1::TokenizeResponse* response) override {
+  grpc::Status Tokenize(grpc::ServerContext*, const v1::TokenizeRequest* request,
+                        v1::TokenizeResponse* response) override {
     const absl::StatusOr<std::vector<Token>> ids =
-        request->has_chat() ? model_.EncodeChat(request->chat())
-                            : model_.EncodeText(request->text(), {.add_bos = !request->no_bos(), .parse_special = request->parse_special()});
+        request->has_chat()
+            ? model_.EncodeChat(request->chat())
+            : model_.EncodeText(request->text(), {.add_bos = !request->no_bos(),
+                                                  .parse_special = request->parse_special()});
     if (ids.ok()) response->mutable_ids()->Add(ids->begin(), ids->end());
     return ToGrpc(ids.status());
   }
 
-  grpc::Status GetModel(grpc::ServerContext*, const v1::GetModelRequest*, v1::Model* model) override {
+  grpc::Status GetModel(grpc::ServerContext*, const v1::GetModelRequest*,
+                        v1::Model* model) override {
     *model = model_.description();
     model->set_context_tokens(engine_.Status().context_tokens());
     return grpc::Status::OK;
@@ -61,7 +69,8 @@ class ClusterService final : public v1::Cluster::Service {
  public:
   explicit ClusterService(const Engine& engine) : engine_(engine) {}
 
-  grpc::Status GetStatus(grpc::ServerContext*, const v1::GetStatusRequest*, v1::ClusterStatus* status) override {
+  grpc::Status GetStatus(grpc::ServerContext*, const v1::GetStatusRequest*,
+                         v1::ClusterStatus* status) override {
     *status = engine_.Status();
     return grpc::Status::OK;
   }
@@ -81,7 +90,9 @@ class ControlService final : public internal::Control::Service {
  public:
   explicit ControlService(Engine& engine) : engine_(engine) {}
 
-  grpc::Status Attach(grpc::ServerContext* context, grpc::ServerReaderWriter<internal::CoordinatorMessage, internal::WorkerMessage>* stream) override {
+  grpc::Status Attach(grpc::ServerContext* context,
+                      grpc::ServerReaderWriter<internal::CoordinatorMessage,
+                                               internal::WorkerMessage>* stream) override {
     internal::WorkerMessage first;
     if (!stream->Read(&first) || !first.has_hello()) {
       return ToGrpc(InvalidArgument("a worker's first message must be its hello"));
@@ -89,7 +100,9 @@ class ControlService final : public internal::Control::Service {
     const auto channel = std::make_shared<PumpChannel>();
     const auto attachment = channel->pump.Attach(*context);
     const Incarnation incarnation = engine_.WorkerJoined(first.hello(), channel);
-    channel->pump.Run(*stream, [&](internal::WorkerMessage message) { engine_.WorkerSaid(incarnation, std::move(message)); });
+    channel->pump.Run(*stream, [&](internal::WorkerMessage message) {
+      engine_.WorkerSaid(incarnation, std::move(message));
+    });
     engine_.WorkerLeft(incarnation);
     return grpc::Status::OK;
   }
@@ -100,7 +113,8 @@ class ControlService final : public internal::Control::Service {
 
 }  // namespace
 
-std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ServedModel& model, Engine& engine) {
+std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ServedModel& model,
+                                                             Engine& engine) {
   std::vector<std::unique_ptr<grpc::Service>> services;
   services.push_back(std::make_unique<InferenceService>(model, engine));
   services.push_back(std::make_unique<ClusterService>(engine));

@@ -14,6 +14,7 @@ class Service;
 namespace weft {
 
 // weft.v1.Inference, weft.v1.Cluster and weft.internal.Control. The arguments must outlive them.
-std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ServedModel& model, Engine& engine);
+std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ServedModel& model,
+                                                             Engine& engine);
 
 }  // namespace weft

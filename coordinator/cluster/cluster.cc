@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "base/status.h"
-#include "base/token.h"
 #include "coordinator/text/output_text.h"
 
 namespace weft {
@@ -18,7 +17,8 @@ std::vector<Capacity> Capacities(const std::vector<const Member*>& members) {
   std::vector<Capacity> capacities;
   for (const Member* member : members) {
     const internal::Hello& hello = member->hello;
-    capacities.push_back({"worker " + hello.name(), static_cast<int64_t>(hello.memory_bytes()), static_cast<int>(hello.threads())});
+    capacities.push_back({"worker " + hello.name(), static_cast<int64_t>(hello.memory_bytes()),
+                          static_cast<int>(hello.threads())});
   }
   return capacities;
 }
@@ -26,7 +26,11 @@ std::vector<Capacity> Capacities(const std::vector<const Member*>& members) {
 }  // namespace
 
 Cluster::Cluster(const ModelSpec& spec, internal::Assignment model, ClusterOptions options)
-    : spec_(spec), common_(std::move(model)), options_(std::move(options)), membership_(options_.lease), place_at_(Time()) {
+    : spec_(spec),
+      common_(std::move(model)),
+      options_(std::move(options)),
+      membership_(options_.lease),
+      place_at_(Time()) {
   common_.set_mul_mat_q(options_.mul_mat_q);
   // Workers wait longer than the coordinator, which can tell which of them is at fault.
   common_.set_step_timeout_seconds(2 * ToSeconds(options_.step_timeout));
@@ -35,8 +39,11 @@ Cluster::Cluster(const ModelSpec& spec, internal::Assignment model, ClusterOptio
 Incarnation Cluster::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now) {
   const Member& member = membership_.Join(std::move(hello), std::move(channel), now);
   const Incarnation incarnation = member.incarnation;
-  if (const uint32_t version = member.hello.protocol_version(); version != internal::PROTOCOL_VERSION) {
-    const absl::Status mismatch = FailedPrecondition("{} speaks protocol {}, but the coordinator speaks {}", member.Label(), version, int{internal::PROTOCOL_VERSION});
+  if (const uint32_t version = member.hello.protocol_version();
+      version != internal::PROTOCOL_VERSION) {
+    const absl::Status mismatch =
+        FailedPrecondition("{} speaks protocol {}, but the coordinator speaks {}", member.Label(),
+                           version, int{internal::PROTOCOL_VERSION});
     if (!has_served_) Stop(mismatch);
     Dismiss(member, mismatch);
     return incarnation;
@@ -47,10 +54,12 @@ Incarnation Cluster::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> 
 }
 
 void Cluster::Leave(Incarnation incarnation, Time now) {
-  if (const Member* member = membership_.Find(incarnation)) Lose(*member, "its connection closed", now);
+  if (const Member* member = membership_.Find(incarnation))
+    Lose(*member, "its connection closed", now);
 }
 
-std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation, internal::WorkerMessage message, Time now) {
+std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
+                                                     internal::WorkerMessage message, Time now) {
   Member* member = membership_.Find(incarnation);
   if (member == nullptr) return std::nullopt;
   membership_.Renew(*member, now);
@@ -59,7 +68,8 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation, in
   // A message that is absent has epoch 0, and one from an earlier epoch means nothing now.
   const uint64_t epoch = pipeline_->epoch();
   if (message.heartbeat().epoch() == epoch) {
-    if (message.heartbeat().loaded_bytes() != member->heartbeat.loaded_bytes()) pipeline_->MarkProgress(now);
+    if (message.heartbeat().loaded_bytes() != member->heartbeat.loaded_bytes())
+      pipeline_->MarkProgress(now);
     member->heartbeat = message.heartbeat();
   } else if (message.loaded().epoch() == epoch) {
     OnLoaded(*member);
@@ -75,7 +85,8 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation, in
 void Cluster::OnLoaded(const Member& member) {
   pipeline_->MarkLoaded(member);
   if (!pipeline_->loaded()) return;
-  for (const Member* stage : pipeline_->stages()) membership_.Find(stage->incarnation)->has_served = true;
+  for (const Member* stage : pipeline_->stages())
+    membership_.Find(stage->incarnation)->has_served = true;
   has_served_ = true;
   failure_ = absl::OkStatus();
   LogInfo("epoch {} is serving", pipeline_->epoch());
@@ -86,8 +97,10 @@ void Cluster::OnFault(const Member& member, const internal::Fault& fault, Time n
   // link is to blame, so there it is the newcomers.
   std::vector<const Member*> culprits;
   for (const Member* stage : pipeline_->stages()) {
-    if (fault.phase() == internal::Fault::PHASE_LOADING ? stage == &member
-        : fault.phase() == internal::Fault::PHASE_LINKING && has_served_ && !stage->has_served) {
+    if (fault.phase() == internal::Fault::PHASE_LOADING
+            ? stage == &member
+            : fault.phase() == internal::Fault::PHASE_LINKING && has_served_ &&
+                  !stage->has_served) {
       culprits.push_back(stage);
     }
   }
@@ -134,12 +147,16 @@ void Cluster::Stop(const absl::Status& cause) {
 
 void Cluster::Advance(Time now, bool idle) {
   for (const Incarnation incarnation : membership_.Expired(now)) {
-    Lose(*membership_.Find(incarnation), fmt::format("it has been silent for {} s", ToSeconds(options_.lease)), now);
+    Lose(*membership_.Find(incarnation),
+         fmt::format("it has been silent for {} s", ToSeconds(options_.lease)), now);
   }
-  if (const Member* stuck = pipeline_ ? pipeline_->StuckSince(now - options_.step_timeout) : nullptr) {
-    Lose(*stuck, fmt::format("it made no progress for {} s", ToSeconds(options_.step_timeout)), now);
+  if (const Member* stuck =
+          pipeline_ ? pipeline_->StuckSince(now - options_.step_timeout) : nullptr) {
+    Lose(*stuck, fmt::format("it made no progress for {} s", ToSeconds(options_.step_timeout)),
+         now);
   }
-  if (!stopped_ && place_at_ && *place_at_ <= now && (!pipeline_ || (pipeline_->loaded() && idle))) Place(now);
+  if (!stopped_ && place_at_ && *place_at_ <= now && (!pipeline_ || (pipeline_->loaded() && idle)))
+    Place(now);
 }
 
 // Every worker but the spares. Spares stand in for workers that were lost.
@@ -150,7 +167,8 @@ absl::StatusOr<Placement> Cluster::Choose(std::vector<const Member*>& stages) co
   std::vector<const Member*> unused(spares.begin(), spares.end());
   stages.resize(stages.size() - unused.size());
   while (true) {
-    absl::StatusOr<Placement> placement = PlanPlacement(spec_, Capacities(stages), options_.placement);
+    absl::StatusOr<Placement> placement =
+        PlanPlacement(spec_, Capacities(stages), options_.placement);
     const bool enough = placement.ok() && std::ssize(stages) >= options_.expected_workers;
     if (enough || !has_served_ || unused.empty()) return placement;
     stages.push_back(unused.front());
@@ -163,7 +181,8 @@ void Cluster::Place(Time now) {
   std::vector<const Member*> stages;
   absl::StatusOr<Placement> placement = Choose(stages);
   if (!has_served_ && std::ssize(stages) < options_.expected_workers) {
-    obstacle_ = Unavailable("{} of {} workers have joined", stages.size(), options_.expected_workers);
+    obstacle_ =
+        Unavailable("{} of {} workers have joined", stages.size(), options_.expected_workers);
   } else if (!placement.ok() && !has_served_ && options_.expected_workers > 0) {
     Stop(placement.status());
   } else if (!placement.ok()) {
@@ -196,17 +215,13 @@ v1::ClusterStatus Cluster::Status() const {
   status.set_detail(ValidUtf8(Message(WhyNotServing())));
   status.set_epoch(membership_.epoch());
   if (pipeline_) {
-    const Placement& placement = pipeline_->placement();
-    status.set_context_tokens(placement.context_tokens);
-    status.mutable_load()->set_kv_tokens(int64_t{placement.limits.pages} * kPageTokens);
     for (const Member* stage : pipeline_->stages()) {
-      const Shard& shard = placement.shards[status.workers_size()];
       v1::Worker& worker = *status.add_workers() = stage->Describe();
-      shard.Describe(worker);
       worker.set_loaded_bytes(stage->heartbeat.loaded_bytes());
       worker.set_steps(stage->heartbeat.steps());
       worker.set_busy_seconds(stage->heartbeat.busy_seconds());
     }
+    pipeline_->placement().Describe(status);
   }
   for (const Member* member : membership_.InStageOrder()) {
     if (!pipeline_ || !pipeline_->Has(*member)) *status.add_workers() = member->Describe();

@@ -16,7 +16,8 @@
 namespace weft {
 
 struct ClusterOptions {
-  // How many workers, spares aside, the first start waits for. With 0 it waits until the model fits.
+  // How many workers, spares aside, the first start waits for. With 0 it waits until the model
+  // fits.
   int expected_workers = 0;
   PlacementOptions placement;
   bool mul_mat_q = true;
@@ -40,7 +41,8 @@ class Cluster {
   Incarnation Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now);
   void Leave(Incarnation incarnation, Time now);
   // Returns the message's step result, if it has one that counts.
-  std::optional<internal::StepResult> Receive(Incarnation incarnation, internal::WorkerMessage message, Time now);
+  std::optional<internal::StepResult> Receive(Incarnation incarnation,
+                                              internal::WorkerMessage message, Time now);
   // Checks the deadlines, and places the model if that is due. Workers that joined a serving
   // cluster get their share once it is `idle`.
   void Advance(Time now, bool idle);

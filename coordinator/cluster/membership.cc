@@ -8,7 +8,9 @@
 
 namespace weft {
 
-std::string Member::Label() const { return fmt::format("worker {} at {}", hello.name(), hello.address()); }
+std::string Member::Label() const {
+  return fmt::format("worker {} at {}", hello.name(), hello.address());
+}
 
 v1::Worker Member::Describe() const {
   v1::Worker worker;

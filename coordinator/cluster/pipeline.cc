@@ -15,8 +15,13 @@ void Introduce(const Member& member, const std::string& link_key, internal::Neig
 
 }  // namespace
 
-Pipeline::Pipeline(std::vector<const Member*> stages, Placement placement, const internal::Assignment& common, Time now)
-    : epoch_(common.epoch()), stages_(std::move(stages)), placement_(std::move(placement)), loading_(stages_), last_progress_(now) {
+Pipeline::Pipeline(std::vector<const Member*> stages, Placement placement,
+                   const internal::Assignment& common, Time now)
+    : epoch_(common.epoch()),
+      stages_(std::move(stages)),
+      placement_(std::move(placement)),
+      loading_(stages_),
+      last_progress_(now) {
   const size_t count = stages_.size();
   std::vector<std::string> keys(count);  // Of the link from each stage to the next.
   for (std::string& key : keys) key = fmt::format("{:016x}{:016x}", RandomBits(), RandomBits());

@@ -15,7 +15,8 @@ namespace weft {
 class Pipeline {
  public:
   // Sends each worker `common`, which has the epoch and the model, with its own part added.
-  Pipeline(std::vector<const Member*> stages, Placement placement, const internal::Assignment& common, Time now);
+  Pipeline(std::vector<const Member*> stages, Placement placement,
+           const internal::Assignment& common, Time now);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline();

@@ -25,14 +25,20 @@ struct Cost {
   int64_t shortfall = 0;
   double imbalance = 0;
 
-  Cost operator+(const Cost& other) const { return {shortfall + other.shortfall, imbalance + other.imbalance}; }
+  Cost operator+(const Cost& other) const {
+    return {shortfall + other.shortfall, imbalance + other.imbalance};
+  }
   auto operator<=>(const Cost&) const = default;
 };
 
 class Planner {
  public:
-  Planner(const ModelSpec& spec, std::span<const Capacity> workers, const StepLimits& limits, std::span<const int> fixed_layers)
-      : workers_(workers), fixed_layers_(fixed_layers), layers_(spec.layer_count()), head_bytes_(WeightBytes(spec.head)) {
+  Planner(const ModelSpec& spec, std::span<const Capacity> workers, const StepLimits& limits,
+          std::span<const int> fixed_layers)
+      : workers_(workers),
+        fixed_layers_(fixed_layers),
+        layers_(spec.layer_count()),
+        head_bytes_(WeightBytes(spec.head)) {
     for (const LayerSpec& layer : spec.layers) {
       weights_before_.push_back(weights_before_.back() + WeightBytes(layer));
       page_before_.push_back(page_before_.back() + PageBytes(layer));
@@ -78,23 +84,24 @@ class Planner {
       const Shard& shard = shards[i];
       if (shard.bytes() <= workers_[i].memory_bytes) continue;
       shortfall += shard.bytes() - workers_[i].memory_bytes;
-      details += fmt::format("; {} has {} but needs {} for {} layers (weights {}, cache {}, scratch {})",
-                             workers_[i].name, FormatBytes(workers_[i].memory_bytes), FormatBytes(shard.bytes()), shard.layers.count,
-                             FormatBytes(shard.weight_bytes), FormatBytes(shard.cache_bytes), FormatBytes(shard.scratch_bytes));
+      details += fmt::format(
+          "; {} has {} but needs {} for {} layers (weights {}, cache {}, scratch {})",
+          workers_[i].name, FormatBytes(workers_[i].memory_bytes), FormatBytes(shard.bytes()),
+          shard.layers.count, FormatBytes(shard.weight_bytes), FormatBytes(shard.cache_bytes),
+          FormatBytes(shard.scratch_bytes));
     }
     if (shortfall == 0) return absl::OkStatus();
-    return ResourceExhausted("the model does not fit: with a cache of {} tokens it is {} short ({} bytes){}",
-                             int64_t{pages} * kPageTokens, FormatBytes(shortfall), shortfall, details);
+    return ResourceExhausted(
+        "the model does not fit: with a cache of {} tokens it is {} short ({} bytes){}",
+        int64_t{pages} * kPageTokens, FormatBytes(shortfall), shortfall, details);
   }
 
  private:
   static constexpr int64_t kUnreachable = std::numeric_limits<int64_t>::max();
 
   Shard ShardOf(size_t worker, LayerRange range, int pages) const {
-    return {range,
-            weights_before_[range.end()] - weights_before_[range.first] + HeadBytes(range),
-            pages * (page_before_[range.end()] - page_before_[range.first]),
-            scratch_[worker]};
+    return {range, weights_before_[range.end()] - weights_before_[range.first] + HeadBytes(range),
+            pages * (page_before_[range.end()] - page_before_[range.first]), scratch_[worker]};
   }
 
   // The sum of load^2 / memory is least when every load is in proportion to its worker's memory.
@@ -102,7 +109,8 @@ class Planner {
     const Shard shard = ShardOf(worker, range, pages);
     const int64_t memory = workers_[worker].memory_bytes;
     const double load = shard.weight_bytes - (1 - kHeadShare) * HeadBytes(range);
-    return {std::max<int64_t>(shard.bytes() - memory, 0), load * load / std::max<int64_t>(memory, 1)};
+    return {std::max<int64_t>(shard.bytes() - memory, 0),
+            load * load / std::max<int64_t>(memory, 1)};
   }
 
   int64_t HeadBytes(LayerRange range) const { return range.end() == layers_ ? head_bytes_ : 0; }
@@ -123,14 +131,17 @@ absl::Status CheckOptions(const ModelSpec& spec, int64_t workers, const Placemen
     return InvalidArgument("{} workers cannot share {} layers", workers, spec.layer_count());
   }
   if (options.kv_tokens != 0 && options.context_tokens > options.kv_tokens) {
-    return InvalidArgument("a context of {} tokens does not fit a pool of {}", options.context_tokens, options.kv_tokens);
+    return InvalidArgument("a context of {} tokens does not fit a pool of {}",
+                           options.context_tokens, options.kv_tokens);
   }
   const std::vector<int>& layers = options.layers;
   if (layers.empty()) return absl::OkStatus();
   const int64_t total = std::accumulate(layers.begin(), layers.end(), int64_t{0});
-  if (std::ssize(layers) != workers || total != spec.layer_count() || std::ranges::min(layers) < 1) {
-    return InvalidArgument("the plan puts {} layers on {} workers, but must put {} on {}, at least one on each",
-                           total, layers.size(), spec.layer_count(), workers);
+  if (std::ssize(layers) != workers || total != spec.layer_count() ||
+      std::ranges::min(layers) < 1) {
+    return InvalidArgument(
+        "the plan puts {} layers on {} workers, but must put {} on {}, at least one on each", total,
+        layers.size(), spec.layer_count(), workers);
   }
   return absl::OkStatus();
 }
@@ -139,20 +150,27 @@ int Pages(int64_t tokens) { return static_cast<int>(DivideRoundingUp(tokens, kPa
 
 }  // namespace
 
-void Shard::Describe(v1::Worker& worker) const {
-  worker.set_first_layer(layers.first);
-  worker.set_layers(layers.count);
-  worker.set_weight_bytes(weight_bytes);
-  worker.set_cache_bytes(cache_bytes);
-  worker.set_scratch_bytes(scratch_bytes);
+void Placement::Describe(v1::ClusterStatus& status) const {
+  status.set_context_tokens(context_tokens);
+  status.mutable_load()->set_kv_tokens(int64_t{limits.pages} * kPageTokens);
+  for (int i = 0; i < std::ssize(shards); ++i) {
+    v1::Worker& worker = *status.mutable_workers(i);
+    worker.set_first_layer(shards[i].layers.first);
+    worker.set_layers(shards[i].layers.count);
+    worker.set_weight_bytes(shards[i].weight_bytes);
+    worker.set_cache_bytes(shards[i].cache_bytes);
+    worker.set_scratch_bytes(shards[i].scratch_bytes);
+  }
 }
 
-absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const Capacity> workers, const PlacementOptions& options) {
+absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const Capacity> workers,
+                                        const PlacementOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckOptions(spec, std::ssize(workers), options));
-  StepLimits limits = {
-      .step_tokens = options.step_tokens,
-      .steps_in_flight = options.steps_in_flight != 0 ? options.steps_in_flight : static_cast<int>(workers.size()) + 1,
-      .slots = options.max_sequences};
+  StepLimits limits = {.step_tokens = options.step_tokens,
+                       .steps_in_flight = options.steps_in_flight != 0
+                                              ? options.steps_in_flight
+                                              : static_cast<int>(workers.size()) + 1,
+                       .slots = options.max_sequences};
   const Planner planner(spec, workers, limits, options.layers);
 
   const bool chosen_context = options.context_tokens != 0;
@@ -170,7 +188,8 @@ absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const C
     }
   }
   limits.pages = fitting;
-  return Placement{planner.Split(fitting), limits, std::min(context, int64_t{fitting} * kPageTokens)};
+  return Placement{planner.Split(fitting), limits,
+                   std::min(context, int64_t{fitting} * kPageTokens)};
 }
 
 }  // namespace weft

@@ -36,17 +36,20 @@ struct Shard {
   int64_t scratch_bytes = 0;
 
   int64_t bytes() const { return weight_bytes + cache_bytes + scratch_bytes; }
-  void Describe(v1::Worker& worker) const;
 };
 
 struct Placement {
   std::vector<Shard> shards;  // One for each worker, in their order.
   StepLimits limits;
   int64_t context_tokens = 0;
+
+  // Fills in the plan's fields. The first workers of `status` are this placement's.
+  void Describe(v1::ClusterStatus& status) const;
 };
 
 // Gives every worker consecutive layers, as nearly in proportion to its memory as fits. If nothing
 // fits, the error has the shortfall of the split that comes closest.
-absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const Capacity> workers, const PlacementOptions& options);
+absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const Capacity> workers,
+                                        const PlacementOptions& options);
 
 }  // namespace weft

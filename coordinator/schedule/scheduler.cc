@@ -70,7 +70,8 @@ void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
   for (const auto& [id, sequence] : running_) {
     if (!sequence.decoding()) continue;
     ++decoding;
-    const bool stalls = sequence.awaits_sample() && sequence.last_step() + groups > draft.plan.step();
+    const bool stalls =
+        sequence.awaits_sample() && sequence.last_step() + groups > draft.plan.step();
     if (sequence.Gap() > 0 && (may_stall || !stalls)) turns.emplace_back(sequence.last_step(), id);
   }
   std::ranges::sort(turns);
@@ -90,7 +91,8 @@ void Scheduler::AddPrefills(Draft& draft) {
 
 void Scheduler::Append(Draft& draft, RequestId id, Sequence& sequence) {
   const int64_t count = std::min(sequence.Gap(), draft.budget);
-  draft.participants.push_back({id, sequence.Plan(draft.plan.step(), count, *draft.plan.add_sequences())});
+  draft.participants.push_back(
+      {id, sequence.Plan(draft.plan.step(), count, *draft.plan.add_sequences())});
   draft.budget -= count;
   computed_tokens_ += count;
 }

@@ -74,7 +74,8 @@ Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, internal::Seq
   return expected;
 }
 
-Update Sequence::Complete(const Expectation& expected, std::span<internal::OutputResult* const> outputs) {
+Update Sequence::Complete(const Expectation& expected,
+                          std::span<internal::OutputResult* const> outputs) {
   if (std::ranges::any_of(outputs, &internal::OutputResult::not_finite)) {
     return {.error = Internal("the model's logits are not finite; its weights may be damaged")};
   }

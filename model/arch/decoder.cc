@@ -21,11 +21,14 @@ Dimensions ReadDimensions(SpecReader& reader) {
   if (heads % kv_heads != 0) {
     reader.Fail(InvalidArgument("{} query heads cannot share {} KV heads evenly", heads, kv_heads));
   }
-  if (const int value_size = reader.Size("attention.value_length", head_size); value_size != head_size) {
-    reader.Fail(Unimplemented("keys of size {} with values of size {} are not supported", head_size, value_size));
+  if (const int value_size = reader.Size("attention.value_length", head_size);
+      value_size != head_size) {
+    reader.Fail(Unimplemented("keys of size {} with values of size {} are not supported", head_size,
+                              value_size));
   }
   if (const int64_t experts = reader.Integer("expert_count", 0); experts > 0) {
-    reader.Fail(Unimplemented("mixtures of experts are not supported, and this model has {}", experts));
+    reader.Fail(
+        Unimplemented("mixtures of experts are not supported, and this model has {}", experts));
   }
   return {width, reader.Size("feed_forward_length"), heads, kv_heads, head_size};
 }
@@ -33,7 +36,8 @@ Dimensions ReadDimensions(SpecReader& reader) {
 RopeSpec ReadRope(SpecReader& reader, const DecoderTraits& traits, int head_size, int context) {
   const int rotated = reader.Size("rope.dimension_count", head_size);
   if (rotated % 2 != 0 || rotated > head_size) {
-    reader.Fail(InvalidArgument("RoPE cannot turn {} elements of a head of {}", rotated, head_size));
+    reader.Fail(
+        InvalidArgument("RoPE cannot turn {} elements of a head of {}", rotated, head_size));
   }
   // Old files have a factor under another key and no type. Some say 0 for "no scaling".
   const double factor = reader.Real("rope.scaling.factor", reader.Real("rope.scale_linear", 0));
@@ -53,27 +57,30 @@ RopeSpec ReadRope(SpecReader& reader, const DecoderTraits& traits, int head_size
   };
 }
 
-LayerSpec ReadLayer(SpecReader& reader, const DecoderTraits& traits, const Dimensions& size, int index) {
+LayerSpec ReadLayer(SpecReader& reader, const DecoderTraits& traits, const Dimensions& size,
+                    int index) {
   const auto name = [&](std::string_view role) { return fmt::format("blk.{}.{}", index, role); };
   const int64_t queries = int64_t{size.heads} * size.head_size;
   const int64_t keys = int64_t{size.kv_heads} * size.head_size;
   LayerSpec layer = {
-      .mixer = {
-          .heads = size.heads,
-          .kv_heads = size.kv_heads,
-          .head_size = size.head_size,
-          .norm = reader.Vector(name("attn_norm.weight"), size.width),
-          .query = reader.Linear(name("attn_q"), queries, size.width, traits.needs_qkv_biases),
-          .key = reader.Linear(name("attn_k"), keys, size.width, traits.needs_qkv_biases),
-          .value = reader.Linear(name("attn_v"), keys, size.width, traits.needs_qkv_biases),
-          .output = reader.Linear(name("attn_output"), size.width, queries),
-      },
-      .feed_forward = {
-          .norm = reader.Vector(name("ffn_norm.weight"), size.width),
-          .gate = reader.Matrix(name("ffn_gate.weight"), size.inner, size.width),
-          .up = reader.Matrix(name("ffn_up.weight"), size.inner, size.width),
-          .down = reader.Linear(name("ffn_down"), size.width, size.inner),
-      },
+      .mixer =
+          {
+              .heads = size.heads,
+              .kv_heads = size.kv_heads,
+              .head_size = size.head_size,
+              .norm = reader.Vector(name("attn_norm.weight"), size.width),
+              .query = reader.Linear(name("attn_q"), queries, size.width, traits.needs_qkv_biases),
+              .key = reader.Linear(name("attn_k"), keys, size.width, traits.needs_qkv_biases),
+              .value = reader.Linear(name("attn_v"), keys, size.width, traits.needs_qkv_biases),
+              .output = reader.Linear(name("attn_output"), size.width, queries),
+          },
+      .feed_forward =
+          {
+              .norm = reader.Vector(name("ffn_norm.weight"), size.width),
+              .gate = reader.Matrix(name("ffn_gate.weight"), size.inner, size.width),
+              .up = reader.Matrix(name("ffn_up.weight"), size.inner, size.width),
+              .down = reader.Linear(name("ffn_down"), size.width, size.inner),
+          },
   };
   if (traits.has_head_norms) {
     layer.mixer.query_norm = reader.Vector(name("attn_q_norm.weight"), size.head_size);
@@ -104,7 +111,9 @@ ModelSpec DescribeDecoder(SpecReader& reader, const DecoderTraits& traits) {
   }
   spec.head = {
       .norm = reader.Vector("output_norm.weight", size.width),
-      .output = reader.Has("output.weight") ? reader.Matrix("output.weight", spec.vocabulary, size.width) : spec.embedding,
+      .output = reader.Has("output.weight")
+                    ? reader.Matrix("output.weight", spec.vocabulary, size.width)
+                    : spec.embedding,
   };
   return spec;
 }

@@ -68,7 +68,8 @@ TensorSpec SpecReader::Matrix(const std::string& name, int64_t rows, int64_t col
   return {name, info->type, rows, columns};
 }
 
-LinearSpec SpecReader::Linear(const std::string& stem, int64_t rows, int64_t columns, bool needs_bias) {
+LinearSpec SpecReader::Linear(const std::string& stem, int64_t rows, int64_t columns,
+                              bool needs_bias) {
   LinearSpec linear = {.weight = Matrix(stem + ".weight", rows, columns)};
   if (needs_bias || Has(stem + ".bias")) linear.bias = Vector(stem + ".bias", rows);
   return linear;
@@ -78,7 +79,8 @@ absl::Status SpecReader::Finish() const {
   WEFT_RETURN_IF_ERROR(status_);
   for (const gguf::TensorInfo& tensor : file_.tensors()) {
     if (!used_.contains(tensor.name)) {
-      return Unimplemented("tensor {} has no role that Weft knows in this architecture", tensor.name);
+      return Unimplemented("tensor {} has no role that Weft knows in this architecture",
+                           tensor.name);
     }
   }
   return absl::OkStatus();

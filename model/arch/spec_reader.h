@@ -31,7 +31,8 @@ class SpecReader {
   TensorSpec Matrix(const std::string& name, int64_t rows, int64_t columns);
   TensorSpec Vector(const std::string& name, int64_t length) { return Matrix(name, 1, length); }
   // `stem`.weight, and `stem`.bias if it is needed or there.
-  LinearSpec Linear(const std::string& stem, int64_t rows, int64_t columns, bool needs_bias = false);
+  LinearSpec Linear(const std::string& stem, int64_t rows, int64_t columns,
+                    bool needs_bias = false);
 
   void Fail(const absl::Status& status) { status_.Update(status); }
   bool ok() const { return status_.ok(); }

@@ -1,1 +1,29 @@
 add_subdirectory(models)
+
+add_executable(weft
+  cluster_flags.cc
+  commands/bench.cc
+  commands/chat.cc
+  commands/inspect.cc
+  commands/perplexity.cc
+  commands/plan.cc
+  commands/quantize.cc
+  commands/run.cc
+  commands/serve.cc
+  commands/status.cc
+  commands/tokenize.cc
+  commands/worker.cc
+  flags.cc
+  io.cc
+  local_cluster.cc
+  local_workers.cc
+  main.cc
+  reply.cc
+  report.cc
+  signals.cc
+  target.cc)
+target_link_libraries(weft PRIVATE
+  weft_client weft_coordinator weft_kernels weft_models weft_worker
+  absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+set_target_properties(weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

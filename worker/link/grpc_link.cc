@@ -33,7 +33,8 @@ struct Endpoint {
 
 bool Matches(const Parcel& parcel, const ParcelMessage& message) {
   return parcel.step == message.step() &&
-         std::equal(parcel.tensors.begin(), parcel.tensors.end(), message.tensors().begin(), message.tensors().end(),
+         std::equal(parcel.tensors.begin(), parcel.tensors.end(), message.tensors().begin(),
+                    message.tensors().end(),
                     [](const Parcel::Tensor& wanted, const internal::TensorMessage& got) {
                       return wanted.name == got.name() && wanted.bytes.size() == got.data().size();
                     });
@@ -61,12 +62,14 @@ class GrpcLink final : public Link {
   }
 
   absl::Status Receive(const Parcel& parcel, Duration timeout) override {
-    const absl::StatusOr<std::optional<ParcelMessage>> next = endpoint_->inbox.Pop(Clock::now() + timeout);
+    const absl::StatusOr<std::optional<ParcelMessage>> next =
+        endpoint_->inbox.Pop(Clock::now() + timeout);
     if (!next.ok()) return Annotate(next.status(), label_);
     if (!*next) return DeadlineExceeded("{}: nothing came for {} s", label_, ToSeconds(timeout));
     const ParcelMessage& message = **next;
     if (!Matches(parcel, message)) {
-      return DataLoss("{}: its tensors for step {} are not those due for step {}", label_, message.step(), parcel.step);
+      return DataLoss("{}: its tensors for step {} are not those due for step {}", label_,
+                      message.step(), parcel.step);
     }
     for (size_t i = 0; i < parcel.tensors.size(); ++i) {
       const std::string& data = message.tensors(static_cast<int>(i)).data();
@@ -125,7 +128,8 @@ class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Servic
   }
 
  private:
-  grpc::Status Carry(grpc::ServerContext* context, grpc::ServerReaderWriter<ParcelMessage, ParcelMessage>* stream) override {
+  grpc::Status Carry(grpc::ServerContext* context,
+                     grpc::ServerReaderWriter<ParcelMessage, ParcelMessage>* stream) override {
     const std::shared_ptr<Endpoint> endpoint = Claim(*context);
     if (endpoint == nullptr) return ToGrpc(NotFound("the worker there expects no such link"));
     const auto attachment = endpoint->pump.Attach(*context);
@@ -140,8 +144,10 @@ class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Servic
     if (header == context.client_metadata().end()) return nullptr;
     const std::string key(header->second.begin(), header->second.end());
     std::unique_lock lock(mutex_);
-    for (const Time deadline = Clock::now() + std::chrono::minutes(1); Clock::now() < deadline && !context.IsCancelled();) {
-      if (changed_.wait_for(lock, std::chrono::milliseconds(100), [&] { return expected_.contains(key); })) {
+    for (const Time deadline = Clock::now() + std::chrono::minutes(1);
+         Clock::now() < deadline && !context.IsCancelled();) {
+      if (changed_.wait_for(lock, std::chrono::milliseconds(100),
+                            [&] { return expected_.contains(key); })) {
         return expected_.extract(key).mapped().lock();
       }
     }

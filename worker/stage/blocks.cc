@@ -24,7 +24,8 @@ AttentionBlock::AttentionBlock(WeightLoader& loader, const AttentionSpec& spec, 
   cache_.data = cache_memory_.get();
 }
 
-void AttentionBlock::NormHeads(const BlockContext& context, const DeviceVector& weight, Matrix heads) const {
+void AttentionBlock::NormHeads(const BlockContext& context, const DeviceVector& weight,
+                               Matrix heads) const {
   if (weight.data() == nullptr) return;
   const Matrix each = heads.Reshaped(cache_.head_size);
   context.backend.RmsNorm(each, weight.data(), context.norm_epsilon, each);
@@ -37,7 +38,8 @@ void AttentionBlock::Run(const BlockContext& context, Matrix residual) const {
   const Matrix values = context.scratch.values.View(residual.rows, value_.weights.shape.rows);
   const Matrix mixed = context.scratch.mixed.View(residual.rows, queries.columns);
 
-  backend.MatMul(context.Norm(residual, norm_), {{query_.Into(queries), key_.Into(keys), value_.Into(values)}});
+  backend.MatMul(context.Norm(residual, norm_),
+                 {{query_.Into(queries), key_.Into(keys), value_.Into(values)}});
   NormHeads(context, query_norm_, queries);
   NormHeads(context, key_norm_, keys);
   backend.RopeAndStore(context.batch, context.rope, queries, keys, values, cache_);

@@ -37,9 +37,11 @@ absl::Status Head::FetchLogits(const BlockContext& context, ConstMatrix residual
   const int64_t count = std::min<int64_t>(kLogitRows, residual.rows - first);
   const Matrix block = device_logits_.View(count, output_.shape.rows);
   if (row == first) {
-    context.backend.MatMul(context.Norm(residual.Rows(first, count), norm_), {{Product{&output_, block}}});
+    context.backend.MatMul(context.Norm(residual.Rows(first, count), norm_),
+                           {{Product{&output_, block}}});
   }
-  return context.backend.Download(block.Row(row - first), std::as_writable_bytes(std::span(logits_)));
+  return context.backend.Download(block.Row(row - first),
+                                  std::as_writable_bytes(std::span(logits_)));
 }
 
 internal::OutputResult Head::Choose(const internal::Output& output, Slot& slot) {

@@ -26,7 +26,8 @@ std::vector<Token> Likeliest(std::span<const float> logits, size_t count) {
 }  // namespace
 
 bool AllFinite(std::span<const float> logits) {
-  return std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); });
+  return std::all_of(logits.begin(), logits.end(),
+                     [](float logit) { return std::isfinite(logit); });
 }
 
 void WriteLogProbabilities(std::span<const float> logits, int top, v1::TokenInfo& token) {

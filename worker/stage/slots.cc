@@ -21,7 +21,8 @@ absl::StatusOr<std::vector<SequenceRows>> Slots::Apply(const internal::StepPlan&
   int64_t rows = 0;
   for (const internal::SequenceStep& sequence : plan.sequences()) {
     if (sequence.slot() >= slots_.size() || seen[sequence.slot()]) {
-      return InvalidArgument("step {}: slot {} is repeated or not one of {}", step_, sequence.slot(), slots_.size());
+      return InvalidArgument("step {}: slot {} is repeated or not one of {}", step_,
+                             sequence.slot(), slots_.size());
     }
     seen[sequence.slot()] = true;
     const absl::StatusOr<SequenceRows> applied = Apply(sequence, rows);
@@ -37,7 +38,8 @@ absl::StatusOr<std::vector<SequenceRows>> Slots::Apply(const internal::StepPlan&
   return batch;
 }
 
-absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence, int64_t first_row) {
+absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence,
+                                          int64_t first_row) {
   std::optional<Slot>& slot = slots_[sequence.slot()];
   if (sequence.has_setup()) {
     const internal::SlotSetup& setup = sequence.setup();
@@ -47,7 +49,8 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
   }
   if (!slot) return FailedPrecondition("it was never set up");
   if (sequence.position() != slot->length) {
-    return InvalidArgument("position {} does not follow its {} tokens", sequence.position(), slot->length);
+    return InvalidArgument("position {} does not follow its {} tokens", sequence.position(),
+                           slot->length);
   }
   WEFT_RETURN_IF_ERROR(CheckTokens(sequence, *slot));
   const int64_t rows = sequence.sampled_in_step() != 0 ? 1 : sequence.tokens_size();
@@ -77,7 +80,8 @@ absl::Status Slots::CheckTokens(const internal::SequenceStep& sequence, const Sl
     return InvalidArgument("it needs either tokens or the step that sampled one");
   }
   if (sequence.tokens().empty() && sequence.sampled_in_step() != slot.sampled_in_step) {
-    return InvalidArgument("step {} is not the last that sampled for it", sequence.sampled_in_step());
+    return InvalidArgument("step {} is not the last that sampled for it",
+                           sequence.sampled_in_step());
   }
   for (const Token token : sequence.tokens()) WEFT_RETURN_IF_ERROR(CheckToken(token));
   return absl::OkStatus();
@@ -87,7 +91,8 @@ absl::Status Slots::CheckOutputs(const internal::SequenceStep& sequence, int64_t
   int64_t previous = -1;
   for (const internal::Output& output : sequence.outputs()) {
     const int64_t row = output.row();
-    if (row <= previous || row >= rows || (output.sample() ? row != rows - 1 : !output.has_token())) {
+    if (row <= previous || row >= rows ||
+        (output.sample() ? row != rows - 1 : !output.has_token())) {
       return InvalidArgument("its output for row {} of {} is misplaced or incomplete", row, rows);
     }
     WEFT_RETURN_IF_ERROR(CheckToken(output.token()));

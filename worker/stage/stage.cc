@@ -9,23 +9,27 @@
 namespace weft {
 namespace {
 
-absl::Status ReserveWorkspace(const ModelSpec& spec, const StageOptions& options, Backend& backend) {
+absl::Status ReserveWorkspace(const ModelSpec& spec, const StageOptions& options,
+                              Backend& backend) {
   const AttentionSpec& attention = spec.layers[options.layers.first].mixer;
-  WEFT_ASSIGN_OR_RETURN(const int64_t bytes,
-                        backend.ReserveWorkspace({.rows = options.limits.step_tokens,
-                                                  .input_columns = MeasureActivations(spec).WidestInput(),
-                                                  .heads = attention.heads,
-                                                  .kv_heads = attention.kv_heads,
-                                                  .head_size = attention.head_size}));
+  WEFT_ASSIGN_OR_RETURN(
+      const int64_t bytes,
+      backend.ReserveWorkspace({.rows = options.limits.step_tokens,
+                                .input_columns = MeasureActivations(spec).WidestInput(),
+                                .heads = attention.heads,
+                                .kv_heads = attention.kv_heads,
+                                .head_size = attention.head_size}));
   const int64_t planned = WorkspaceBytes(spec, options.limits.step_tokens, options.threads);
   if (bytes <= planned) return absl::OkStatus();
-  return ResourceExhausted("the kernels need {} of workspace, but the plan has {}", FormatBytes(bytes), FormatBytes(planned));
+  return ResourceExhausted("the kernels need {} of workspace, but the plan has {}",
+                           FormatBytes(bytes), FormatBytes(planned));
 }
 
 absl::Status CheckOptions(const ModelSpec& spec, const StageOptions& options) {
   const LayerRange layers = options.layers;
   if (layers.first < 0 || layers.count < 1 || layers.count > spec.layer_count() - layers.first) {
-    return InvalidArgument("{} layers from {} are not among the model's {}", layers.count, layers.first, spec.layer_count());
+    return InvalidArgument("{} layers from {} are not among the model's {}", layers.count,
+                           layers.first, spec.layer_count());
   }
   const StepLimits& limits = options.limits;
   if (std::min({limits.step_tokens, limits.steps_in_flight, limits.slots, limits.pages}) < 1) {
@@ -36,7 +40,10 @@ absl::Status CheckOptions(const ModelSpec& spec, const StageOptions& options) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(const gguf::ModelFile& file, const ModelSpec& spec, Backend& backend, const StageOptions& options, LoadObserver observer) {
+absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(const gguf::ModelFile& file,
+                                                   const ModelSpec& spec, Backend& backend,
+                                                   const StageOptions& options,
+                                                   LoadObserver observer) {
   WEFT_RETURN_IF_ERROR(CheckOptions(spec, options));
   WEFT_RETURN_IF_ERROR(ReserveWorkspace(spec, options, backend));
   WeightLoader loader(file, backend, std::move(observer));
@@ -45,7 +52,8 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(const gguf::ModelFile& file, 
   return stage;
 }
 
-Stage::Stage(const gguf::ModelFile& file, const ModelSpec& spec, Backend& backend, const StageOptions& options, WeightLoader& loader)
+Stage::Stage(const gguf::ModelFile& file, const ModelSpec& spec, Backend& backend,
+             const StageOptions& options, WeightLoader& loader)
     : file_(file),
       backend_(backend),
       limits_(options.limits),
@@ -99,9 +107,10 @@ bool Stage::NeedsOldestFeedback() const {
   const uint64_t oldest = awaited_.front().step;
   const auto& sequences = step_.plan.sequences();
   return oldest + limits_.steps_in_flight <= step_.plan.step() ||
-         std::any_of(sequences.begin(), sequences.end(), [&](const internal::SequenceStep& sequence) {
-           return sequence.sampled_in_step() >= oldest;
-         });
+         std::any_of(sequences.begin(), sequences.end(),
+                     [&](const internal::SequenceStep& sequence) {
+                       return sequence.sampled_in_step() >= oldest;
+                     });
 }
 
 absl::StatusOr<Stage::Yield> Stage::AwaitFeedback() {
@@ -122,10 +131,12 @@ absl::StatusOr<Stage::Yield> Stage::TakeFeedback() {
 absl::StatusOr<Stage::Yield> Stage::Embed() {
   float* row = staged_residual_.data();
   const auto embed = [&](Token token) {
-    return ReadRow(file_, *embedding_, token, encoded_row_, {std::exchange(row, row + width_), size_t{1} * width_});
+    return ReadRow(file_, *embedding_, token, encoded_row_,
+                   {std::exchange(row, row + width_), size_t{1} * width_});
   };
   for (const internal::SequenceStep& sequence : step_.plan.sequences()) {
-    if (sequence.sampled_in_step() != 0) WEFT_RETURN_IF_ERROR(embed(slots_[sequence.slot()].sampled));
+    if (sequence.sampled_in_step() != 0)
+      WEFT_RETURN_IF_ERROR(embed(slots_[sequence.slot()].sampled));
     for (const Token token : sequence.tokens()) WEFT_RETURN_IF_ERROR(embed(token));
   }
   if (!head_ && !step_.feedback.slots.empty()) awaited_.push_back(step_.feedback);
@@ -161,18 +172,22 @@ absl::StatusOr<Stage::Yield> Stage::SendResidual() {
 absl::StatusOr<Stage::Yield> Stage::RunHead() {
   WEFT_ASSIGN_OR_RETURN(step_.result, head_->Run(Context(), step_.residual, step_.plan, slots_));
   if (embedding_ != nullptr || step_.feedback.slots.empty()) return Finish();
-  for (const uint32_t slot : step_.feedback.slots) step_.feedback.tokens.push_back(slots_[slot].sampled);
+  for (const uint32_t slot : step_.feedback.slots)
+    step_.feedback.tokens.push_back(slots_[slot].sampled);
   return Then(&Stage::Finish, Send{step_.feedback.AsParcel()});
 }
 
-absl::StatusOr<Stage::Yield> Stage::Finish() { return Then(nullptr, Done{std::move(step_.result)}); }
+absl::StatusOr<Stage::Yield> Stage::Finish() {
+  return Then(nullptr, Done{std::move(step_.result)});
+}
 
 void Stage::UploadAngles() {
   const size_t columns = size_t{2} * rope_.pairs;
   const std::span angles = std::span(staged_angles_).first(step_.residual.rows * columns);
   for (const SequenceRows& sequence : step_.batch) {
     for (int64_t i = 0; i < sequence.rows; ++i) {
-      angles_.Write(sequence.first_position + i, angles.subspan((sequence.first_row + i) * columns, columns));
+      angles_.Write(sequence.first_position + i,
+                    angles.subspan((sequence.first_row + i) * columns, columns));
     }
   }
   backend_.Upload(std::as_bytes(angles), Angles().data);
@@ -197,7 +212,9 @@ BlockContext Stage::Context() const {
   return {backend_, scratch_, step_.batch, {pairing, Angles()}, norm_epsilon_};
 }
 
-Matrix Stage::Angles() const { return scratch_.angles.View(step_.residual.rows, int64_t{2} * rope_.pairs); }
+Matrix Stage::Angles() const {
+  return scratch_.angles.View(step_.residual.rows, int64_t{2} * rope_.pairs);
+}
 
 Parcel Stage::StagedResidual() {
   const std::span floats = std::span(staged_residual_).first(step_.residual.rows * width_);

@@ -32,14 +32,23 @@ struct StageOptions {
 class Stage {
  public:
   // What ends a segment. A parcel's memory is the stage's, and is valid until the next Resume.
-  struct Pause {};                    // Nothing is needed.
-  struct Receive { Parcel parcel; };  // Fill it from the previous stage of the ring.
-  struct Send { Parcel parcel; };     // Give it to the next stage of the ring.
-  struct Done { std::optional<internal::StepResult> result; };  // Only the last stage has one.
+  struct Pause {};  // Nothing is needed.
+  struct Receive {
+    Parcel parcel;
+  };  // Fill it from the previous stage of the ring.
+  struct Send {
+    Parcel parcel;
+  };  // Give it to the next stage of the ring.
+  struct Done {
+    std::optional<internal::StepResult> result;
+  };  // Only the last stage has one.
   using Yield = std::variant<Pause, Receive, Send, Done>;
 
   // `file` and `backend` must outlive the stage.
-  static absl::StatusOr<std::unique_ptr<Stage>> Load(const gguf::ModelFile& file, const ModelSpec& spec, Backend& backend, const StageOptions& options, LoadObserver observer);
+  static absl::StatusOr<std::unique_ptr<Stage>> Load(const gguf::ModelFile& file,
+                                                     const ModelSpec& spec, Backend& backend,
+                                                     const StageOptions& options,
+                                                     LoadObserver observer);
 
   // Checks the plan and opens its step. The one before must be done. After an error from either
   // call, the stage can only be destroyed.
@@ -74,7 +83,8 @@ class Stage {
     std::optional<internal::StepResult> result;
   };
 
-  Stage(const gguf::ModelFile& file, const ModelSpec& spec, Backend& backend, const StageOptions& options, WeightLoader& loader);
+  Stage(const gguf::ModelFile& file, const ModelSpec& spec, Backend& backend,
+        const StageOptions& options, WeightLoader& loader);
 
   // The segments, in order. A stage starts with the first three or with the two after them.
   absl::StatusOr<Yield> AwaitFeedback();

@@ -39,7 +39,9 @@ class WeightLoader {
 
   Weights LoadMatrix(const TensorSpec& spec);
   DeviceVector LoadVector(const std::optional<TensorSpec>& spec);
-  Linear LoadLinear(const LinearSpec& spec) { return {LoadMatrix(spec.weight), LoadVector(spec.bias)}; }
+  Linear LoadLinear(const LinearSpec& spec) {
+    return {LoadMatrix(spec.weight), LoadVector(spec.bias)};
+  }
   std::vector<float> LoadOnHost(const std::optional<TensorSpec>& spec);
   Buffer Allocate(int64_t bytes);
 

@@ -1,0 +1,73 @@
+#include "client/client.h"
+
+#include "base/status.h"
+#include "proto/rpc.h"
+#include "weft/v1/cluster.grpc.pb.h"
+#include "weft/v1/inference.grpc.pb.h"
+
+namespace weft {
+
+struct Client::Connection {
+  // Runs `call` with a context that has the options.
+  template <typename Function>
+  absl::Status Call(const CallOptions& options, Function call) const {
+    grpc::ClientContext context;
+    if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+    const std::stop_callback cancel(options.stop, [&] { context.TryCancel(); });
+    const absl::Status status = FromGrpc(call(&context));
+    const bool connected = channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY;
+    return connected ? status : Annotate(status, "server " + address.ToString());
+  }
+
+  template <typename Stub, typename Request, typename Response>
+  absl::StatusOr<Response> Unary(Stub& stub,
+                                 grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                              Response*),
+                                 const Request& request, const CallOptions& options) const {
+    Response response;
+    WEFT_RETURN_IF_ERROR(Call(options, [&](grpc::ClientContext* context) {
+      return (stub.*method)(context, request, &response);
+    }));
+    return response;
+  }
+
+  Address address;
+  std::shared_ptr<grpc::Channel> channel = OpenChannel(address);
+  v1::Inference::Stub inference{channel};
+  v1::Cluster::Stub cluster{channel};
+};
+
+Client::Client(const Address& server) : connection_(new Connection{server}) {}
+Client::~Client() = default;
+
+absl::StatusOr<v1::GenerateResponse> Client::Generate(const v1::GenerateRequest& request,
+                                                      const CallOptions& options) const {
+  return connection_->Unary(connection_->inference, &v1::Inference::Stub::Generate, request,
+                            options);
+}
+
+absl::Status Client::GenerateStream(const v1::GenerateRequest& request,
+                                    const std::function<void(const v1::GenerateResponse&)>& on_part,
+                                    const CallOptions& options) const {
+  return connection_->Call(options, [&](grpc::ClientContext* context) {
+    const auto reader = connection_->inference.GenerateStream(context, request);
+    for (v1::GenerateResponse part; reader->Read(&part);) on_part(part);
+    return reader->Finish();
+  });
+}
+
+absl::StatusOr<v1::TokenizeResponse> Client::Tokenize(const v1::TokenizeRequest& request,
+                                                      const CallOptions& options) const {
+  return connection_->Unary(connection_->inference, &v1::Inference::Stub::Tokenize, request,
+                            options);
+}
+
+absl::StatusOr<v1::Model> Client::GetModel(const CallOptions& options) const {
+  return connection_->Unary(connection_->inference, &v1::Inference::Stub::GetModel, {}, options);
+}
+
+absl::StatusOr<v1::ClusterStatus> Client::GetStatus(const CallOptions& options) const {
+  return connection_->Unary(connection_->cluster, &v1::Cluster::Stub::GetStatus, {}, options);
+}
+
+}  // namespace weft

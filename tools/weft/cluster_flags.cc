@@ -1,0 +1,105 @@
+#include "tools/weft/cluster_flags.h"
+
+#include "base/host.h"
+#include "base/units.h"
+#include "tools/weft/command.h"
+#include "tools/weft/io.h"
+#include "tools/weft/models/resolve.h"
+#include "tools/weft/report.h"
+
+namespace weft {
+namespace {
+
+constexpr int kMostWorkers = 4096;
+
+absl::Status CheckSplit(const std::string& split) {
+  if (split == "auto" || split == "layers") return absl::OkStatus();
+  if (split == "experts" || split == "both")
+    return Unimplemented("\"{}\" needs experts, and Weft runs dense models only", split);
+  return InvalidArgument("\"{}\" is not auto, layers, experts or both", split);
+}
+
+absl::Status CheckKvType(const std::string& type) {
+  return type == "f16" ? absl::OkStatus()
+                       : Unimplemented("\"{}\" is not supported: the cache is f16", type);
+}
+
+absl::StatusOr<Duration> ParseSeconds(std::string_view text) {
+  WEFT_ASSIGN_OR_RETURN(const double seconds, ParseNumber(text, 1.0, 1e6));
+  return FromSeconds(seconds);
+}
+
+}  // namespace
+
+void ClusterFlags::DeclarePlacement(Flags& flags) {
+  PlacementOptions& placement = coordinator.cluster.placement;
+  RopeOverride& rope = coordinator.model.rope;
+  flags.Group("Model");
+  flags.Text("-m,--model", "MODEL", model, kModelHelp);
+  flags.Add("--rope-scaling", "TYPE", "none, linear or yarn, in place of the file's",
+            [&](const std::string& name) {
+              rope.scaling = name;
+              return RopeScalingFromName(name).status();
+            });
+  flags.Setter<double>(
+      "--rope-scale", 1, 1e4, [&](double factor) { rope.factor = factor; },
+      "How many times to stretch the context");
+  flags.Count("--yarn-orig-ctx", rope.original_context, 1, kMostTokens,
+              "The context before stretching");
+
+  flags.Group("Placement");
+  flags.Count("--ctx", placement.context_tokens, 2, kMostTokens,
+              "Most tokens in a request (default: the model's, or what fits)");
+  flags.Count("--kv-tokens", placement.kv_tokens, 2, kMostTokens,
+              "Tokens in the KV pool (default: --ctx, and 32768 if that fits)");
+  flags.Add("--kv-type", "TYPE", "f16", CheckKvType);
+  flags.Add("--split", "HOW", "auto or layers", CheckSplit);
+  flags.Parsed("--plan", "FILE", placement.layers, ReadPlanFile,
+               "Each worker's layer count, as `weft plan --json` writes it");
+  flags.Count("--step-tokens", placement.step_tokens, 1, 65536,
+              fmt::format("Most tokens in a step (default: {})", placement.step_tokens));
+  flags.Count("--steps-in-flight", placement.steps_in_flight, 1, kMostWorkers,
+              "Default: one more than there are stages");
+  flags.Count("--max-sequences", placement.max_sequences, 1, 65536,
+              fmt::format("Most requests running at once (default: {})", placement.max_sequences));
+}
+
+void ClusterFlags::Declare(Flags& flags) {
+  DeclarePlacement(flags);
+  ClusterOptions& cluster = coordinator.cluster;
+  flags.Group("Model");
+  flags.Parsed("--chat-template", "FILE", coordinator.model.chat_template, ReadInput,
+               "A Jinja template, in place of the model's");
+  flags.Add("--no-mul-mat-q", "", "Decode the weights and multiply in floating point",
+            [&](const std::string&) {
+              cluster.mul_mat_q = false;
+              return absl::OkStatus();
+            });
+
+  flags.Group("Cluster");
+  flags.Count("--local-workers", local_workers.count, 0, kMostWorkers,
+              "Workers to start on this host (default: 1)");
+  flags.Count("--expect-workers", cluster.expected_workers, 0, kMostWorkers,
+              "Other workers to wait for at the first start");
+  flags.Count("--threads", local_workers.threads, 1, kMostThreads,
+              "For each local worker (default: a share of the cores)");
+  flags.Parsed("--memory", "SIZE", local_workers.memory_bytes, ParseBytes,
+               "For each local worker (default: a share of what is free)");
+  flags.Parsed("--grpc", "HOST:PORT", coordinator.grpc, Address::Parse,
+               fmt::format("For clients and workers; port 0 picks a free one (default: {})",
+                           coordinator.grpc.ToString()));
+  flags.Text("--address-file", "FILE", address_file,
+             "Where to write that address, as JSON, once listening");
+  flags.Parsed("--lease", "SECONDS", cluster.lease, ParseSeconds,
+               fmt::format("A worker this silent is lost (default: {})", ToSeconds(cluster.lease)));
+  flags.Parsed("--step-timeout", "SECONDS", cluster.step_timeout, ParseSeconds,
+               fmt::format("So is one this slow with a step (default: {})",
+                           ToSeconds(cluster.step_timeout)));
+}
+
+absl::StatusOr<std::string> ClusterFlags::ResolvedModel() const {
+  if (model.empty()) return InvalidArgument("give a model with -m");
+  return ResolveModel(model, AvailableCores());
+}
+
+}  // namespace weft

@@ -1,0 +1,188 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <future>
+#include <numeric>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "tools/weft/command.h"
+#include "tools/weft/io.h"
+#include "tools/weft/models/random_model.h"
+#include "tools/weft/report.h"
+#include "tools/weft/target.h"
+
+namespace weft {
+namespace {
+
+// Each of `clients` requests has a prompt and then takes `steps` steps, the prompt's last included.
+struct Test {
+  std::string name;
+  int prompt_tokens = 1;
+  int steps = 1;
+  int clients = 1;
+
+  int64_t tokens() const { return (int64_t{prompt_tokens} + steps - 1) * clients; }
+};
+
+struct Rate {
+  double mean = 0;
+  double deviation = 0;
+};
+
+Rate Summarize(const std::vector<double>& rates) {
+  const double mean = std::accumulate(rates.begin(), rates.end(), 0.0) / rates.size();
+  double squares = 0;
+  for (const double rate : rates) squares += (rate - mean) * (rate - mean);
+  return {mean, rates.size() > 1 ? std::sqrt(squares / (rates.size() - 1)) : 0};
+}
+
+// Runs tests on tokens that are random in decoding too, since a model left to itself repeats a few
+// tokens, which flatters whatever they keep in a cache.
+class Bench {
+ public:
+  Bench(const Client& client, const v1::Model& model)
+      : client_(client), tokens_(0, static_cast<int>(model.vocabulary()) - 1) {}
+
+  absl::StatusOr<Rate> Measure(const Test& test, int repetitions) {
+    WEFT_RETURN_IF_ERROR(RunOnce(test).status());  // To warm up.
+    std::vector<double> rates(repetitions);
+    for (double& rate : rates) {
+      WEFT_ASSIGN_OR_RETURN(rate, RunOnce(test));
+    }
+    return Summarize(rates);
+  }
+
+ private:
+  absl::StatusOr<double> RunOnce(const Test& test) {
+    std::vector<v1::GenerateRequest> requests(test.clients);
+    for (v1::GenerateRequest& request : requests) {
+      for (int i = 0; i < test.prompt_tokens; ++i)
+        request.mutable_token_ids()->add_ids(tokens_(random_));
+      for (int i = 0; i < test.steps; ++i) request.add_forced_token_ids(tokens_(random_));
+      request.set_max_tokens(test.steps);
+      request.set_ignore_eos(true);
+      request.mutable_sampling()->set_temperature(0);
+    }
+    const Time start = Clock::now();
+    std::vector<std::future<absl::StatusOr<v1::GenerateResponse>>> replies;
+    for (const v1::GenerateRequest& request : requests) {
+      replies.push_back(std::async(std::launch::async, [&] { return client_.Generate(request); }));
+    }
+    for (auto& future : replies) {
+      WEFT_ASSIGN_OR_RETURN(const v1::GenerateResponse reply, future.get());
+      if (const int steps = reply.choices(0).tokens_size(); steps != test.steps) {
+        return InvalidArgument("the context was full after {} of {} tokens", steps, test.steps);
+      }
+    }
+    return test.tokens() / ToSeconds(Clock::now() - start);
+  }
+
+  const Client& client_;
+  std::mt19937 random_{1};
+  std::uniform_int_distribution<int32_t> tokens_;
+};
+
+class BenchCommand final : public Command {
+ public:
+  void Declare(Flags& flags) override {
+    DeclareList(flags, "-p,--prompt", prompts_, 0, kMostTokens,
+                "Prompt lengths (default: 512; 0 for none)");
+    DeclareList(flags, "-n,--generate", replies_, 0, kMostTokens,
+                "Tokens to decode (default: 128; 0 for none)");
+    DeclareList(flags, "--clients", clients_, 1, 1024, "Streams that decode at once (default: 1)");
+    flags.Count("-r,--repetitions", repetitions_, 1, 1 << 20, "After one to warm up (default: 5)");
+    flags.Switch("--json", json_, "Print JSON");
+    flags.Group("Model");
+    flags.Parsed("--shape", "SHAPE", shape_, NamedShape,
+                 "Random weights in place of -m: tiny, 1b, 7b, 8b or 70b");
+    flags.Text("--type", "TYPE", type_,
+               "Of those weights: a tensor type or Q4_K_M (default: Q4_0)");
+    target_.Declare(flags);
+  }
+
+  absl::Status Run() override {
+    const std::vector<Test> tests = Tests();
+    if (tests.empty()) return InvalidArgument("-p 0 with -n 0 leaves nothing to measure");
+    if (!shape_ && !type_.empty()) return InvalidArgument("--type needs --shape");
+    WEFT_ASSIGN_OR_RETURN(const Client* client,
+                          shape_ ? ConnectToRandomModel() : target_.Connect());
+    WEFT_ASSIGN_OR_RETURN(const v1::Model model, client->GetModel());
+
+    Bench bench(*client, model);
+    std::vector<std::vector<std::string>> table = {{"test", "tokens/s"}};
+    std::vector<std::string> objects;
+    for (const Test& test : tests) {
+      LogInfo("measuring {}", test.name);
+      WEFT_ASSIGN_OR_RETURN(const Rate rate, bench.Measure(test, repetitions_));
+      table.push_back({test.name, fmt::format("{:.2f} ± {:.2f}", rate.mean, rate.deviation)});
+      objects.push_back(
+          fmt::format(R"({{"test": "{}", "tokens_per_second": {:.3f}, "stddev": {:.3f}}})",
+                      test.name, rate.mean, rate.deviation));
+    }
+    Print(json_ ? fmt::format("[{}]\n", absl::StrJoin(objects, ", ")) : FormatTable(table));
+    return absl::OkStatus();
+  }
+
+ private:
+  static void DeclareList(Flags& flags, const char* names, std::vector<int>& list, int least,
+                          int most, const char* help) {
+    flags
+        .Setter<int>(
+            names, least, most, [&list](int value) { list.push_back(value); }, help)
+        .list = true;
+  }
+
+  std::vector<Test> Tests() const {
+    const auto or_default = [](const std::vector<int>& list, int fallback) {
+      return list.empty() ? std::vector{fallback} : list;
+    };
+    std::vector<Test> tests;
+    for (const int tokens : or_default(prompts_, 512)) {
+      if (tokens > 0)
+        tests.push_back({.name = fmt::format("pp{}", tokens), .prompt_tokens = tokens});
+    }
+    for (const int tokens : or_default(replies_, 128)) {
+      for (const int clients : or_default(clients_, 1)) {
+        const std::string name =
+            fmt::format("tg{}{}", tokens, clients > 1 ? fmt::format("x{}", clients) : "");
+        if (tokens > 0) tests.push_back({.name = name, .steps = tokens, .clients = clients});
+      }
+    }
+    return tests;
+  }
+
+  // The file is removed as soon as the workers have it open.
+  absl::StatusOr<const Client*> ConnectToRandomModel() {
+    std::string& path = target_.cluster_flags().model;
+    if (!path.empty() || target_.remote())
+      return InvalidArgument("give only one of --shape, -m and --server");
+    std::error_code ignored;
+    path = std::filesystem::temp_directory_path(ignored) /
+           fmt::format("weft-bench-{:x}.gguf", RandomBits());
+    WEFT_RETURN_IF_ERROR(
+        WriteRandomModel(*shape_, type_.empty() ? "Q4_0" : type_, /*seed=*/1, path));
+    const absl::Cleanup remove = [&] { unlink(path.c_str()); };
+    return target_.Connect();
+  }
+
+  std::vector<int> prompts_;
+  std::vector<int> replies_;
+  std::vector<int> clients_;
+  int repetitions_ = 5;
+  bool json_ = false;
+  std::optional<RandomShape> shape_;
+  std::string type_;
+  Target target_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeBenchCommand() { return std::make_unique<BenchCommand>(); }
+
+}  // namespace weft

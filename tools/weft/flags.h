@@ -1,0 +1,88 @@
+// How a subcommand declares its flags. CLI11 does the parsing, in main.cc: its header takes longer
+// to compile than all the commands together.
+#pragma once
+
+#include <charconv>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "base/status.h"
+
+namespace weft {
+
+struct Flag {
+  std::string names;        // "-m,--model", or "PROMPT" for a positional argument.
+  std::string placeholder;  // For its value in the help. A switch has none.
+  std::string help;
+  std::function<absl::Status(const std::string& value)> set;
+  bool required = false;
+  bool list = false;  // It takes several values, and commas separate them too.
+  std::string group;  // Its heading in the help. "hidden" has none.
+};
+
+template <typename Number>
+absl::StatusOr<Number> ParseNumber(std::string_view text, Number least, Number most) {
+  Number number{};
+  const char* const end = text.data() + text.size();
+  const std::from_chars_result read = std::from_chars(text.data(), end, number);
+  if (read.ec == std::errc() && read.ptr == end && number >= least && number <= most) return number;
+  return InvalidArgument("\"{}\" is not a {}number from {} to {}", text,
+                         std::is_integral_v<Number> ? "whole " : "", least, most);
+}
+
+// Values are written through the references given here, which must last until the command has run.
+class Flags {
+ public:
+  // Later flags go under this heading.
+  void Group(std::string heading) { group_ = std::move(heading); }
+
+  Flag& Add(std::string names, std::string placeholder, std::string help,
+            std::function<absl::Status(const std::string&)> set);
+  Flag& Switch(std::string names, bool& value, std::string help);
+  Flag& Text(std::string names, std::string placeholder, std::string& value, std::string help);
+
+  // `parse` gives a StatusOr of something that can be assigned to `value`.
+  template <typename Value, typename Parse>
+  Flag& Parsed(std::string names, std::string placeholder, Value& value, Parse parse,
+               std::string help) {
+    return Add(std::move(names), std::move(placeholder), std::move(help),
+               [&value, parse](const std::string& text) {
+                 WEFT_ASSIGN_OR_RETURN(value, parse(text));
+                 return absl::OkStatus();
+               });
+  }
+
+  template <typename Value>
+  Flag& Count(std::string names, Value& value, int least, int most, std::string help) {
+    return Parsed(
+        std::move(names), "N", value,
+        [=](std::string_view text) { return ParseNumber(text, least, most); }, std::move(help));
+  }
+
+  // For any number that `set` takes.
+  template <typename Number>
+  Flag& Setter(std::string names, Number least, Number most, std::function<void(Number)> set,
+               std::string help) {
+    return Add(std::move(names), std::is_integral_v<Number> ? "N" : "X", std::move(help),
+               [=](const std::string& text) {
+                 WEFT_ASSIGN_OR_RETURN(const Number number, ParseNumber(text, least, most));
+                 set(number);
+                 return absl::OkStatus();
+               });
+  }
+
+  const std::vector<Flag>& all() const { return flags_; }
+
+ private:
+  std::string group_ = "Options";
+  std::vector<Flag> flags_;
+};
+
+// Upper bounds that only a slip of the finger would pass.
+inline constexpr int kMostTokens = 1 << 30;
+inline constexpr int kMostThreads = 1024;
+
+}  // namespace weft

@@ -1,0 +1,76 @@
+#include "tools/weft/local_cluster.h"
+
+#include "base/atomic_file.h"
+#include "base/log.h"
+#include "base/stop.h"
+#include "tools/weft/report.h"
+
+namespace weft {
+
+absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterFlags& flags) {
+  CoordinatorOptions options = flags.coordinator;
+  WEFT_ASSIGN_OR_RETURN(options.model.path, flags.ResolvedModel());
+  options.cluster.expected_workers += flags.local_workers.count;
+
+  std::unique_ptr<LocalCluster> cluster(new LocalCluster);
+  WEFT_ASSIGN_OR_RETURN(cluster->coordinator_, Coordinator::Start(options));
+  const std::string address = cluster->address().ToString();
+  LogInfo("listening on {}", address);
+  if (!flags.address_file.empty()) {
+    WEFT_RETURN_IF_ERROR(
+        WriteFileAtomically(flags.address_file, fmt::format("{{\"grpc\": \"{}\"}}\n", address)));
+  }
+  WEFT_RETURN_IF_ERROR(cluster->workers_.Start(flags.local_workers, cluster->address()));
+  return cluster;
+}
+
+LocalCluster::~LocalCluster() {
+  if (coordinator_) coordinator_->Stop();
+}
+
+absl::Status LocalCluster::AwaitServing(const std::stop_token& stop) {
+  do {
+    // A worker's exit is looked at first and reported last: the coordinator may know its cause.
+    const absl::Status workers = workers_.Reap();
+    const v1::ClusterStatus status = Show();
+    if (status.state() == v1::ClusterStatus::STATE_SERVING) break;
+    if (status.state() == v1::ClusterStatus::STATE_STOPPED)
+      return Unavailable("{}", status.detail());
+    WEFT_RETURN_IF_ERROR(workers);
+  } while (SleepUnlessStopped(std::chrono::milliseconds(20), stop));
+  return absl::OkStatus();
+}
+
+void LocalCluster::Watch(const std::stop_token& stop) {
+  while (SleepUnlessStopped(std::chrono::milliseconds(200), stop)) {
+    if (const absl::Status workers = workers_.Reap(); !workers.ok())
+      LogError("{}", Message(workers));
+    Show();
+  }
+}
+
+v1::ClusterStatus LocalCluster::Show() {
+  v1::ClusterStatus status = coordinator_->Status();
+  if (CurrentLogLevel() > LogLevel::kInfo) return status;
+  int64_t total = 0;
+  int64_t loaded = 0;
+  for (const v1::Worker& worker : status.workers()) {
+    total += static_cast<int64_t>(worker.weight_bytes());
+    loaded += static_cast<int64_t>(worker.loaded_bytes());
+  }
+  if (total > 0 && std::exchange(shown_epoch_, status.epoch()) != status.epoch()) {
+    loading_.reset();
+    fmt::print(stderr, "{}", FormatPlacement(status));
+    loading_.emplace("loading", total);
+  }
+  if (loading_)
+    loading_->Update(status.state() == v1::ClusterStatus::STATE_SERVING ? total : loaded);
+  if (status.state() != v1::ClusterStatus::STATE_LOADING) loading_.reset();
+  if (status.state() == v1::ClusterStatus::STATE_WAITING &&
+      std::exchange(shown_detail_, status.detail()) != status.detail()) {
+    LogInfo("waiting: {}", status.detail());
+  }
+  return status;
+}
+
+}  // namespace weft

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "base/progress.h"
+#include "coordinator/coordinator.h"
+#include "tools/weft/cluster_flags.h"
+#include "tools/weft/local_workers.h"
+
+namespace weft {
+
+// A coordinator in this process, with its local workers. Use it from the main thread.
+class LocalCluster {
+ public:
+  // Resolves the model, listens and starts the workers.
+  static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(const ClusterFlags& flags);
+  ~LocalCluster();
+
+  Address address() const { return coordinator_->address(); }
+
+  // Shows the plan and the progress of loading, and returns once requests can be served or `stop`
+  // is requested. It fails if the first start does.
+  absl::Status AwaitServing(const std::stop_token& stop = {});
+  // Goes on showing what changes, until `stop` is requested.
+  void Watch(const std::stop_token& stop);
+
+ private:
+  LocalCluster() = default;
+
+  v1::ClusterStatus Show();
+
+  std::unique_ptr<Coordinator> coordinator_;
+  LocalWorkers workers_;
+  uint64_t shown_epoch_ = 0;
+  std::string shown_detail_;
+  std::optional<Progress> loading_;
+};
+
+}  // namespace weft

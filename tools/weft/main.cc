@@ -1,0 +1,97 @@
+#include <cstdio>
+#include <map>
+
+#include "CLI/CLI.hpp"
+#include "base/log.h"
+#include "tools/weft/command.h"
+
+namespace weft {
+namespace {
+
+constexpr struct {
+  const char* name;
+  const char* summary;
+  std::unique_ptr<Command> (*make)();
+} kCommands[] = {
+    {"run", "Answer one prompt", MakeRunCommand},
+    {"chat", "Hold a conversation", MakeChatCommand},
+    {"serve", "Serve a model over gRPC", MakeServeCommand},
+    {"worker", "Hold part of a coordinator's model", MakeWorkerCommand},
+    {"status", "Show a server's workers, placement and load", MakeStatusCommand},
+    {"plan", "Show how a model would be split, without loading it", MakePlanCommand},
+    {"inspect", "List a model's metadata and tensors", MakeInspectCommand},
+    {"tokenize", "Turn standard input into token ids", MakeTokenizeCommand},
+    {"quantize", "Convert a checkpoint or a GGUF file to another type", MakeQuantizeCommand},
+    {"bench", "Measure prompt and decode speed", MakeBenchCommand},
+    {"perplexity", "Score a text", MakePerplexityCommand},
+};
+
+void AddFlag(const Flag& flag, CLI::App& app) {
+  const auto set = [flag](const std::string& value) {
+    const absl::Status status = flag.set(value);
+    if (!status.ok()) throw CLI::ValidationError(flag.names, Message(status));
+  };
+  CLI::Option* option = nullptr;
+  if (flag.placeholder.empty()) {
+    option = app.add_flag_callback(
+        flag.names, [set] { set(""); }, flag.help);
+  } else {
+    const auto set_each = [set](const CLI::results_t& values) {
+      for (const std::string& value : values) set(value);
+      return true;
+    };
+    option =
+        app.add_option(flag.names, set_each, flag.help)->take_all()->option_text(flag.placeholder);
+    if (flag.list) option->expected(1, -1)->allow_extra_args()->delimiter(',');
+  }
+  option->required(flag.required)->group(flag.group == "hidden" ? "" : flag.group);
+}
+
+absl::StatusOr<LogLevel> ParseLogLevel(const std::string& name) {
+  for (const LogLevel level :
+       {LogLevel::kDebug, LogLevel::kInfo, LogLevel::kWarning, LogLevel::kError}) {
+    if (Name(level) == name) return level;
+  }
+  return InvalidArgument("\"{}\" is not debug, info, warning or error", name);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Weft serves language models that are split across workers.", "weft");
+  app.set_version_flag("--version", "weft " WEFT_VERSION);
+  app.require_subcommand(0, 1);
+  LogLevel level = LogLevel::kInfo;
+  std::map<const CLI::App*, std::unique_ptr<Command>> commands;
+  for (const auto& [name, summary, make] : kCommands) {
+    CLI::App* subcommand = app.add_subcommand(name, summary);
+    Flags flags;
+    (commands[subcommand] = make())->Declare(flags);
+    flags.Group("Options");
+    flags.Parsed("--log-level", "LEVEL", level, ParseLogLevel,
+                 "debug, info (default), warning or error");
+    for (const Flag& flag : flags.all()) AddFlag(flag, *subcommand);
+  }
+
+  constexpr int kUsageError = 2;
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  if (app.get_subcommands().empty()) {
+    std::fputs(app.help().c_str(), stderr);
+    return kUsageError;
+  }
+
+  const CLI::App* chosen = app.get_subcommands().front();
+  ConfigureLog(chosen->get_name(), level);
+  absl::Status status = commands.at(chosen)->Run();
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    status.Update(ErrnoError("cannot write the output"));
+  if (!status.ok()) fmt::print(stderr, "weft {}: {}\n", chosen->get_name(), Message(status));
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) { return weft::Main(argc, argv); }

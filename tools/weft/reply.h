@@ -1,0 +1,20 @@
+// What `run` and `chat` share: the flags that shape a reply, and printing one.
+#pragma once
+
+#include <string>
+
+#include "client/client.h"
+#include "tools/weft/flags.h"
+
+namespace weft {
+
+// The flags write into `request`. --system starts its chat.
+void DeclareReplyFlags(Flags& flags, v1::GenerateRequest& request);
+
+absl::Status AddMessage(const std::string& role, const std::string& content,
+                        v1::GenerateRequest& request);
+
+// Streams the reply to standard output, logs its timings, and returns its text.
+absl::StatusOr<std::string> PrintReply(const Client& client, const v1::GenerateRequest& request);
+
+}  // namespace weft

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "client/client.h"
+#include "tools/weft/cluster_flags.h"
+#include "tools/weft/local_cluster.h"
+
+namespace weft {
+
+// Where a command's requests go: to a running server (--server), or to a cluster that lasts as long
+// as this object (-m). Either way they go through the client library.
+class Target {
+ public:
+  void Declare(Flags& flags);
+
+  ClusterFlags& cluster_flags() { return cluster_flags_; }
+  bool remote() const { return server_.has_value(); }
+
+  absl::StatusOr<const Client*> Connect();
+
+ private:
+  ClusterFlags cluster_flags_;
+  std::optional<Address> server_;
+  std::unique_ptr<LocalCluster> cluster_;
+  std::optional<Client> client_;
+};
+
+}  // namespace weft
