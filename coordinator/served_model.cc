@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/units.h"
-#include "coordinator/text/output_text.h"
+#include "coordinator/text/utf8.h"
 #include "model/gguf/model_file.h"
 #include "nlohmann/json.hpp"
 

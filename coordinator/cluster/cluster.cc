@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
-#include "coordinator/text/output_text.h"
+#include "coordinator/text/utf8.h"
 
 namespace weft {
 namespace {

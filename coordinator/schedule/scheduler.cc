@@ -140,7 +140,10 @@ absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult res
   pages_.CompleteStep(result.step());
 
   std::vector<Update> updates;
-  std::span<internal::OutputResult* const> rest(result.mutable_outputs()->mutable_data(), due);
+  std::vector<internal::OutputResult> all(
+      std::make_move_iterator(result.mutable_outputs()->begin()),
+      std::make_move_iterator(result.mutable_outputs()->end()));
+  std::span rest(all);
   for (const Participant& participant : participants) {
     const auto outputs = rest.first(participant.outputs());
     rest = rest.subspan(outputs.size());

@@ -74,17 +74,16 @@ Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, internal::Seq
   return expected;
 }
 
-Update Sequence::Complete(const Expectation& expected,
-                          std::span<internal::OutputResult* const> outputs) {
+Update Sequence::Complete(const Expectation& expected, std::span<internal::OutputResult> outputs) {
   if (std::ranges::any_of(outputs, &internal::OutputResult::not_finite)) {
     return {.error = Internal("the model's logits are not finite; its weights may be damaged")};
   }
   Update update;
-  for (internal::OutputResult* output : outputs.first(expected.scores)) {
-    update.scored.push_back(std::move(*output->mutable_token()));
+  for (internal::OutputResult& output : outputs.first(expected.scores)) {
+    update.scored.push_back(std::move(*output.mutable_token()));
   }
   if (expected.sample) {
-    update.generated = std::move(*outputs.back()->mutable_token());
+    update.generated = std::move(*outputs.back().mutable_token());
     tokens_.push_back(update.generated->id());
     --unknown_;
   }

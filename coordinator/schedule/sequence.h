@@ -44,7 +44,7 @@ class Sequence {
   // Writes its part of a step: the next `count` tokens, at most Gap().
   Expectation Plan(uint64_t step, int64_t count, internal::SequenceStep& plan);
   // Takes the outputs of the oldest step that it is still in.
-  Update Complete(const Expectation& expected, std::span<internal::OutputResult* const> outputs);
+  Update Complete(const Expectation& expected, std::span<internal::OutputResult> outputs);
 
  private:
   int64_t known() const { return std::ssize(tokens_); }
