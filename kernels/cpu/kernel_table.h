@@ -24,8 +24,10 @@ struct ActivationBlock {
   float scale;
   float sum;           // Of the rounded activations.
   float half_sums[2];  // The same for each 16 of them.
-  // For each half, -32 times the sums of the first two and of the last two levels of every four.
-  int16_t offsets[2][2];
+  // Sums of the first two and of the last two of every four levels: the block's times -8, and
+  // each half's times -32.
+  int16_t offsets[2];
+  int16_t half_offsets[2][2];
 };
 
 // The operands of one panel's product with one pass of tokens.

@@ -114,10 +114,11 @@ TEST_P(MatMulTest, TakesOutliersBeyondTheRangeOfF16) {
   ExpectNearReference(*cpu_, matrix, input.view(), rounding_);
 }
 
+class IntegerSumsTest : public MatMulTest {};
+
 // Blocks of two runs of extreme bytes, cut at every place, hold every format's extreme levels
 // beside its extreme group scales.
-TEST_P(MatMulTest, NeverSaturates) {
-  if (block_size_ == 1) GTEST_SKIP() << "no integer sums";
+TEST_P(IntegerSumsTest, NeverSaturate) {
   const int block_bytes = Describe(type_).block_bytes;
   const bool scales_last =
       type_ == TensorType::kQ2_K || type_ == TensorType::kQ3_K || type_ == TensorType::kQ6_K;
@@ -252,8 +253,18 @@ TEST_P(MatMulTest, LoadsLargeMatricesOnSeveralThreads) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Types, MatMulTest, ::testing::ValuesIn(SupportedTypes()),
-                         [](const auto& test) { return std::string(Name(test.param)); });
+std::vector<TensorType> QuantizedTypes() {
+  std::vector<TensorType> types = SupportedTypes();
+  std::erase_if(types, [](TensorType type) { return Describe(type).block_size == 1; });
+  return types;
+}
+
+std::string NameOf(const ::testing::TestParamInfo<TensorType>& test) {
+  return std::string(Name(test.param));
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, MatMulTest, ::testing::ValuesIn(SupportedTypes()), NameOf);
+INSTANTIATE_TEST_SUITE_P(Types, IntegerSumsTest, ::testing::ValuesIn(QuantizedTypes()), NameOf);
 
 }  // namespace
 }  // namespace weft::testing::matmul

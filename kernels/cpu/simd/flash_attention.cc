@@ -40,13 +40,13 @@ int FirstRowSeeing(const QueryTile& tile, int64_t position) {
   return static_cast<int>(std::clamp<int64_t>(row, 0, tile.rows));
 }
 
-// One step of the online softmax: turns a row's first `keys` dot products into weights relative to
-// its new maximum, and brings its earlier sums to that maximum.
-void Weigh(const QueryTile& tile, int keys, float* scores, float& maximum, Floats& totals,
-           float* values) {
-  const auto [scale, cap] = tile.scores;
-  Floats largest = Broadcast(maximum);
-  for (int i = 0; i < keys; i += kLanes) {
+// Turns a row's first `keys` dot products into scores, and returns their maximum in every lane.
+WEFT_INLINE Floats Score(const AttentionScores& rule, int keys, float* scores) {
+  const auto [scale, cap] = rule;
+  Floats largest = Broadcast(kMinusInfinity);
+  WEFT_UNROLL
+  for (int i = 0; i < kPageTokens; i += kLanes) {
+    if (i >= keys) break;
     const Floats dot = LoadFloats(scores + i);
     // dot * 0 makes an infinity NaN, which neither the cap nor the exponential can hide.
     Floats score = Fma(dot, Broadcast(scale), dot * 0);
@@ -57,56 +57,87 @@ void Weigh(const QueryTile& tile, int keys, float* scores, float& maximum, Float
     largest = Max(score, largest);
     Store(score, scores + i);
   }
-  largest = MaxOfLanes(largest);
-
-  const Floats decay = Exp(maximum - largest);
-  maximum = largest[0];
-  for (int i = 0; i < tile.head.size; i += kLanes)
-    Store(LoadFloats(values + i) * decay, values + i);
-  Floats sum = totals * decay;
-  for (int i = 0; i < keys; i += kLanes) {
-    const Floats weight = Exp(LoadFloats(scores + i) - largest);
-    sum += weight;
-    Store(weight, scores + i);
-  }
-  totals = sum;
+  return MaxOfLanes(largest);
 }
 
-// `start` is the page's first position.
+// Turns scores into weights, and adds them to `totals`.
+WEFT_INLINE Floats Weigh(float maximum, int keys, float* scores, Floats totals) {
+  WEFT_UNROLL
+  for (int i = 0; i < kPageTokens; i += kLanes) {
+    if (i >= keys) break;
+    const Floats weight = Exp(LoadFloats(scores + i) - maximum);
+    totals += weight;
+    Store(weight, scores + i);
+  }
+  return totals;
+}
+
+// One step of the online softmax for the rows from `first` on, each over `keys_seen(row)` keys: it
+// raises a row's maximum, scales its earlier sums to match, and leaves weights in place of the dot
+// products. Each phase covers all rows, so that their long chains of dependencies overlap.
+template <typename KeysSeen>
+void SoftmaxStep(const QueryTile& tile, int first, KeysSeen keys_seen, AttentionScratch& scratch,
+                 Floats* totals, PartialAttention& partial) {
+  const int size = tile.head.size;
+  const int rows = tile.rows;
+  float decay[kTileRows] = {};
+  for (int row = first; row < rows; ++row) {
+    const float earlier = partial.maximum[row];
+    partial.maximum[row] = Max(Score(tile.scores, keys_seen(row), scratch.scores[row])[0], earlier);
+    decay[row] = earlier - partial.maximum[row];
+  }
+  for (int row = 0; row < rows; row += kLanes) Store(Exp(LoadFloats(decay + row)), decay + row);
+  for (int row = first; row < rows; ++row) {
+    const Floats factor = Broadcast(decay[row]);
+    float* values = partial.values + row * size;
+    for (int i = 0; i < size; i += kLanes) Store(LoadFloats(values + i) * factor, values + i);
+    totals[row] =
+        Weigh(partial.maximum[row], keys_seen(row), scratch.scores[row], totals[row] * factor);
+  }
+}
+
+// `start` is the page's first position. Reading its keys prefetches its values, and reading those
+// prefetches the next page's keys.
 void AttendPage(const QueryTile& tile, int64_t start, AttentionScratch& scratch, Floats* totals,
                 PartialAttention& partial) {
   const int size = tile.head.size;
   const int first = FirstRowSeeing(tile, start);
+  const Float16* keys = KeysOf(tile.head, start);
+  const Float16* values = ValuesOf(tile.head, start);
+  const int64_t last_position = PositionOf(tile, tile.rows - 1);
+  const Float16* next_keys = KeysOf(tile.head, std::min(start + kPageTokens, last_position));
   const auto keys_seen = [&](int row) {
     return static_cast<int>(std::min<int64_t>(kPageTokens, PositionOf(tile, row) - start + 1));
   };
   const auto add_values = [&](int row, int rows, int first_key, int end_key) {
     Gemm<Float16>{.a = {&scratch.scores[row][first_key], kPageTokens},
-                  .b = {ValuesOf(tile.head, start) + first_key * size, size},
+                  .b = {values + first_key * size, size},
                   .c = {partial.values + row * size, size},
                   .rows = rows,
                   .width = size,
                   .depth = end_key - first_key,
-                  .accumulate = true}
+                  .accumulate = true,
+                  .lookahead = next_keys - values}
         .Run();
   };
 
   Gemm<Float16>{.a = {scratch.queries + first * size, size},
-                .b = {KeysOf(tile.head, start), kPageTokens},
+                .b = {keys, kPageTokens},
                 .c = {scratch.scores[first], kPageTokens},
                 .rows = tile.rows - first,
                 .width = (keys_seen(tile.rows - 1) + kLanes - 1) / kLanes * kLanes,
-                .depth = size}
+                .depth = size,
+                .lookahead = values - keys}
       .Run();
   const int common = keys_seen(first);
-  for (int row = first; row < tile.rows; ++row) {
-    Weigh(tile, common == kPageTokens ? common : keys_seen(row), scratch.scores[row],
-          partial.maximum[row], totals[row], partial.values + row * size);
+  if (common == kPageTokens) {
+    SoftmaxStep(
+        tile, first, [](int) { return kPageTokens; }, scratch, totals, partial);
+    return add_values(first, tile.rows - first, 0, kPageTokens);
   }
-
+  SoftmaxStep(tile, first, keys_seen, scratch, totals, partial);
   // A weight of zero would not mask a NaN, so each token goes on alone from the keys that all see.
   add_values(first, tile.rows - first, 0, common);
-  if (common == kPageTokens) return;
   for (int row = FirstRowSeeing(tile, start + common); row < tile.rows; row += tile.group) {
     add_values(row, std::min(tile.group, tile.rows - row), common, keys_seen(row));
   }

@@ -13,8 +13,8 @@
 
 namespace weft::cpu::WEFT_ISA {
 
-inline constexpr Scheme kFourBits = {.run = 8, .minimums = 1};
-inline constexpr Scheme kFiveBits = {.run = 4, .minimums = 1, .tile_tokens = 3};
+inline constexpr Scheme kFourBitsWithMinimum = {.run = 8, .minimums = 1};
+inline constexpr Scheme kFiveBitsWithMinimum = {.run = 4, .minimums = 1, .tile_tokens = 3};
 
 // `count` bits of each byte, moved from bit `from` to bit `to`.
 WEFT_INLINE Words ByteBits(Words bytes, int from, int count, int to = 0) {
@@ -22,39 +22,26 @@ WEFT_INLINE Words ByteBits(Words bytes, int from, int count, int to = 0) {
   return moved & (0x01010101U * ((1U << count) - 1) << to);
 }
 
-// The scale, the minimum and the low four bits. A format without a minimum is centred on kMiddle.
-template <typename Block, int kMiddle = 0>
-WEFT_INLINE Group UnpackNibbles(StripReader strip) {
-  Group group;
-  group.scale = strip.Half(offsetof(Block, scale));
-  if constexpr (kMiddle == 0) {
-    group.minimums[0] = strip.Half(offsetof(Block, minimum));
-  } else {
-    group.minimums[0] = group.scale * float{-kMiddle};
-  }
-  WEFT_UNROLL
-  for (int quad = 0; quad < kQuads; ++quad) {
-    group.levels[quad] = ByteBits(strip.Word(offsetof(Block, low), quad % 4), quad / 4 * 4, 4);
-  }
-  return group;
-}
-
-template <typename GgufBlock, int kMiddle = 0>
+template <typename GgufBlock, Scheme kItsScheme>
 struct FourBitFormat {
   using Block = GgufBlock;
-  static constexpr Scheme kScheme = kFourBits;
+  static constexpr Scheme kScheme = kItsScheme;
   static constexpr auto kPack = Interleave<Block, offsetof(Block, low)>;
 
-  static WEFT_INLINE Group Unpack(StripReader strip, int) {
-    return UnpackNibbles<Block, kMiddle>(strip);
+  static WEFT_INLINE Words Levels(StripReader strip, int, int quad) {
+    return ByteBits(strip.Word(offsetof(Block, low), quad % 4), quad / 4 * 4, 4);
+  }
+
+  static WEFT_INLINE Scales ScalesOf(StripReader strip, int) {
+    Scales scales = {};
+    scales.scale = strip.Half(offsetof(Block, scale));
+    if constexpr (kScheme.minimums == 1) scales.minimums[0] = strip.Half(offsetof(Block, minimum));
+    return scales;
   }
 };
 
-template <typename GgufBlock, int kMiddle = 0>
-struct FiveBitFormat {
-  using Block = GgufBlock;
-  static constexpr Scheme kScheme = kFiveBits;
-
+template <typename Block, Scheme kItsScheme>
+struct FiveBitFormat : FourBitFormat<Block, kItsScheme> {
   // Also moves the fifth bit of level 4 * q + b to bit q of byte b, a shift away from its level.
   static void Pack(const std::byte* rows, int64_t row_bytes, std::byte* panel) {
     Interleave<Block, offsetof(Block, high)>(rows, row_bytes, panel);
@@ -73,34 +60,28 @@ struct FiveBitFormat {
   }
   static constexpr auto kPack = Pack;
 
-  static WEFT_INLINE Group Unpack(StripReader strip, int) {
-    Group group = UnpackNibbles<Block, kMiddle>(strip);
-    const Words high = strip.Word(offsetof(Block, high));
-    WEFT_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad) {
-      group.levels[quad] |= ByteBits(high, quad, 1, 4);
-    }
-    return group;
+  static WEFT_INLINE Words Levels(StripReader strip, int group, int quad) {
+    return FourBitFormat<Block, kItsScheme>::Levels(strip, group, quad) |
+           ByteBits(strip.Word(offsetof(Block, high)), quad, 1, 4);
   }
 };
 
-using Q4_0 = FourBitFormat<quant::Q4_0, 8>;
-using Q4_1 = FourBitFormat<quant::Q4_1>;
-using Q5_0 = FiveBitFormat<quant::Q5_0, 16>;
-using Q5_1 = FiveBitFormat<quant::Q5_1>;
+using Q4_0 = FourBitFormat<quant::Q4_0, Scheme{.run = 8, .middle = 8}>;
+using Q4_1 = FourBitFormat<quant::Q4_1, kFourBitsWithMinimum>;
+using Q5_0 = FiveBitFormat<quant::Q5_0, Scheme{.run = 8, .middle = 16}>;
+using Q5_1 = FiveBitFormat<quant::Q5_1, kFiveBitsWithMinimum>;
 
 struct Q8_0 {
   using Block = quant::Q8_0;
   static constexpr Scheme kScheme = {.run = 1, .is_signed = true};
   static constexpr auto kPack = Interleave<Block, offsetof(Block, levels)>;
 
-  static WEFT_INLINE Group Unpack(StripReader strip, int) {
-    Group group;
-    group.scale = strip.Half(offsetof(Block, scale));
-    WEFT_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad)
-      group.levels[quad] = strip.Word(offsetof(Block, levels), quad);
-    return group;
+  static WEFT_INLINE Words Levels(StripReader strip, int, int quad) {
+    return strip.Word(offsetof(Block, levels), quad);
+  }
+
+  static WEFT_INLINE Scales ScalesOf(StripReader strip, int) {
+    return {.scale = strip.Half(offsetof(Block, scale))};
   }
 };
 

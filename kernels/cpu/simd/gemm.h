@@ -30,6 +30,7 @@ struct Gemm {
   int width;
   int64_t depth;
   bool accumulate = false;
+  int64_t lookahead = 0;  // From an element of b to one that is wanted soon, which is prefetched.
 
   void Run() const {
     int row = 0;
@@ -65,6 +66,8 @@ struct Gemm {
       sums[i / kVectors][i % kVectors] = accumulate ? LoadFloats(sum) : Floats{};
     }
     for (int64_t k = 0; k < depth; ++k) {
+      __builtin_prefetch(right.Row(k) + lookahead);
+      if (kVectors > 4) __builtin_prefetch(right.Row(k) + lookahead + 4 * kLanes);
       Floats columns[kVectors];
       WEFT_UNROLL
       for (int v = 0; v < kVectors; ++v) columns[v] = Widen(right.Row(k) + v * kLanes);

@@ -16,6 +16,9 @@ namespace weft::cpu::WEFT_ISA {
 
 inline constexpr int kStrips = kPanelRows / kLanes;
 
+// How far ahead to ask for weights. Hardware prefetchers fall behind a loop that also computes.
+inline constexpr int kPrefetchBytes = 2048;
+
 template <size_t kUnit>
 WEFT_INLINE void InterleaveUnits(const std::byte* rows, int64_t row_bytes, size_t bytes,
                                  std::byte* to) {

@@ -14,7 +14,7 @@
 namespace weft::cpu::WEFT_ISA {
 
 inline constexpr Scheme kSignedHalves = {
-    .run = 4, .has_multipliers = true, .is_around_32 = true, .tile_tokens = 3};
+    .run = 4, .middle = 32, .has_multipliers = true, .tile_tokens = 3};
 
 // `count` bits of each lane, from bit `first` on.
 WEFT_INLINE Ints Bits(Words words, int first, int count) {
@@ -37,22 +37,22 @@ struct Q2_K {
       .run = 4, .minimums = 2, .has_multipliers = true, .tile_tokens = 3};
   static constexpr auto kPack = Interleave<Block, 0, offsetof(Block, scale)>;
 
-  static WEFT_INLINE Group Unpack(StripReader strip, int index) {
-    Group group;
-    group.scale = strip.Half(offsetof(Block, scale));
+  static WEFT_INLINE Scales ScalesOf(StripReader strip, int group) {
+    Scales scales = {};
+    scales.scale = strip.Half(offsetof(Block, scale));
     WEFT_UNROLL
     for (int half = 0; half < 2; ++half) {
       constexpr size_t kField = offsetof(Block, groups);
-      group.multipliers[half] = Twice(BitsOfByte(strip, kField, 2 * index + half, 0, 4));
-      group.minimums[half] = -strip.Half(offsetof(Block, minimum_scale)) *
-                             ToFloats(BitsOfByte(strip, kField, 2 * index + half, 4, 4));
+      scales.multipliers[half] = Twice(BitsOfByte(strip, kField, 2 * group + half, 0, 4));
+      scales.minimums[half] = -strip.Half(offsetof(Block, minimum_scale)) *
+                              ToFloats(BitsOfByte(strip, kField, 2 * group + half, 4, 4));
     }
-    WEFT_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad) {
-      const Words low = strip.Word(offsetof(Block, low), index / 4 * kQuads + quad);
-      group.levels[quad] = ByteBits(low, index % 4 * 2, 2);
-    }
-    return group;
+    return scales;
+  }
+
+  static WEFT_INLINE Words Levels(StripReader strip, int group, int quad) {
+    const Words low = strip.Word(offsetof(Block, low), group / 4 * kQuads + quad);
+    return ByteBits(low, group % 4 * 2, 2);
   }
 };
 
@@ -62,55 +62,55 @@ struct Q3_K {
   static constexpr auto kPack = Interleave<Block, 0, offsetof(Block, scale)>;
 
   // Eight times a level around 4 is a level around 32.
-  static WEFT_INLINE Group Unpack(StripReader strip, int index) {
-    Group group;
-    group.scale = strip.Half(offsetof(Block, scale)) * 0.125F;
+  static WEFT_INLINE Scales ScalesOf(StripReader strip, int group) {
+    Scales scales = {};
+    scales.scale = strip.Half(offsetof(Block, scale)) * 0.125F;
     WEFT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int i = 2 * index + half;
+      const int i = 2 * group + half;
       const Ints low = BitsOfByte(strip, offsetof(Block, group_low), i % 8, i / 8 * 4, 4);
       const Ints high = BitsOfByte(strip, offsetof(Block, group_high), i % 4, i / 4 * 2, 2);
-      group.multipliers[half] = Twice((low | (high << 4)) - 32);
+      scales.multipliers[half] = Twice((low | (high << 4)) - 32);
     }
-    WEFT_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad) {
-      const Words low = strip.Word(offsetof(Block, low), index / 4 * kQuads + quad);
-      const Words high = strip.Word(offsetof(Block, high), quad);
-      group.levels[quad] = ByteBits(low, index % 4 * 2, 2, 3) | ByteBits(high, index, 1, 5);
-    }
-    return group;
+    return scales;
+  }
+
+  static WEFT_INLINE Words Levels(StripReader strip, int group, int quad) {
+    const Words low = strip.Word(offsetof(Block, low), group / 4 * kQuads + quad);
+    const Words high = strip.Word(offsetof(Block, high), quad);
+    return ByteBits(low, group % 4 * 2, 2, 3) | ByteBits(high, group, 1, 5);
   }
 };
 
 template <typename GgufBlock, bool kHasFifthBit>
 struct SixBitGroupFormat {
   using Block = GgufBlock;
-  static constexpr Scheme kScheme = kHasFifthBit ? kFiveBits : kFourBits;
+  static constexpr Scheme kScheme = kHasFifthBit ? kFiveBitsWithMinimum : kFourBitsWithMinimum;
   static constexpr auto kPack = Interleave<Block, offsetof(Block, groups)>;
 
   // A group's scale (kind 0) or minimum (kind 1).
-  static WEFT_INLINE Floats SixBits(StripReader strip, int kind, int index) {
+  static WEFT_INLINE Floats SixBits(StripReader strip, int kind, int group) {
     const Words bytes = strip.Word(offsetof(Block, groups), kind);
-    if (index < 4) return ToFloats(Bits(bytes, 8 * index, 6));
+    if (group < 4) return ToFloats(Bits(bytes, 8 * group, 6));
     const Words rest = strip.Word(offsetof(Block, groups), 2);
     const Words joined = ByteBits(rest, 4 * kind, 4) | ByteBits(bytes, 6, 2, 4);
-    return ToFloats(Bits(joined, 8 * (index - 4), 8));
+    return ToFloats(Bits(joined, 8 * (group - 4), 8));
   }
 
   // The products of scales have 17 significant bits, so f32 holds them exactly.
-  static WEFT_INLINE Group Unpack(StripReader strip, int index) {
-    Group group;
-    group.scale = strip.Half(offsetof(Block, scale)) * SixBits(strip, 0, index);
-    group.minimums[0] = -strip.Half(offsetof(Block, minimum_scale)) * SixBits(strip, 1, index);
-    WEFT_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad) {
-      const Words low = strip.Word(offsetof(Block, low), index / 2 * kQuads + quad);
-      group.levels[quad] = ByteBits(low, index % 2 * 4, 4);
-      if constexpr (kHasFifthBit) {
-        group.levels[quad] |= ByteBits(strip.Word(offsetof(Block, high), quad), index, 1, 4);
-      }
-    }
-    return group;
+  static WEFT_INLINE Scales ScalesOf(StripReader strip, int group) {
+    Scales scales = {};
+    scales.scale = strip.Half(offsetof(Block, scale)) * SixBits(strip, 0, group);
+    scales.minimums[0] = -strip.Half(offsetof(Block, minimum_scale)) * SixBits(strip, 1, group);
+    return scales;
+  }
+
+  static WEFT_INLINE Words Levels(StripReader strip, int group, int quad) {
+    const Words low = strip.Word(offsetof(Block, low), group / 2 * kQuads + quad);
+    Words levels = ByteBits(low, group % 2 * 4, 4);
+    if constexpr (kHasFifthBit)
+      levels |= ByteBits(strip.Word(offsetof(Block, high), quad), group, 1, 4);
+    return levels;
   }
 };
 
@@ -122,24 +122,22 @@ struct Q6_K {
   static constexpr Scheme kScheme = kSignedHalves;
   static constexpr auto kPack = Interleave<Block, 0, offsetof(Block, scale)>;
 
-  static WEFT_INLINE Group Unpack(StripReader strip, int index) {
-    Group group;
-    group.scale = strip.Half(offsetof(Block, scale));
+  static WEFT_INLINE Scales ScalesOf(StripReader strip, int group) {
+    Scales scales = {};
+    scales.scale = strip.Half(offsetof(Block, scale));
     WEFT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int i = 2 * index + half;
+      const int i = 2 * group + half;
       const Words on_top = strip.Word(offsetof(Block, groups), i / 4) << (24 - i % 4 * 8);
-      group.multipliers[half] = Twice(reinterpret_cast<Ints>(on_top) >> 24);
+      scales.multipliers[half] = Twice(reinterpret_cast<Ints>(on_top) >> 24);
     }
-    WEFT_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad) {
-      const Words low =
-          strip.Word(offsetof(Block, low), (index / 4 * 2 + index % 2) * kQuads + quad);
-      const Words high = strip.Word(offsetof(Block, high), index / 4 * kQuads + quad);
-      group.levels[quad] =
-          ByteBits(low, index / 2 % 2 * 4, 4) | ByteBits(high, index % 4 * 2, 2, 4);
-    }
-    return group;
+    return scales;
+  }
+
+  static WEFT_INLINE Words Levels(StripReader strip, int group, int quad) {
+    const Words low = strip.Word(offsetof(Block, low), (group / 4 * 2 + group % 2) * kQuads + quad);
+    const Words high = strip.Word(offsetof(Block, high), group / 4 * kQuads + quad);
+    return ByteBits(low, group / 2 % 2 * 4, 4) | ByteBits(high, group % 4 * 2, 2, 4);
   }
 };
 

@@ -16,30 +16,59 @@ namespace weft::cpu::WEFT_ISA {
 
 inline constexpr int kQuads = ActivationBlock::kSize / 4;
 
-// A group of a strip, unpacked: weight = scale * multiplier * level + minimum.
-struct Group {
-  Words levels[kQuads];  // Each lane has four consecutive levels of its row.
+// In a group of a strip, weight = scale * multiplier * (level - middle) + minimum.
+struct Scales {
   Floats scale;
   Floats minimums[2];     // For the whole group, or for each half.
   Shorts multipliers[2];  // For each half, twice in each lane.
 };
 
-// Which parts of a Group a format has, and how long its products can be summed in int16. Each quad
-// adds two products to an int16, and activations reach 127, so `run` * |level| must be at most 128.
+// A group of a panel, unpacked.
+struct Group {
+  Words levels[kQuads][kStrips];  // Each lane has a quad: four consecutive levels of its row.
+  Scales scales[kStrips];
+
+  WEFT_INLINE Words Levels(int strip, int quad) const { return levels[quad][strip]; }
+  WEFT_INLINE const Scales& ScalesOf(int strip) const { return scales[strip]; }
+};
+
+// The same view of a group that is unpacked as it is read.
+template <typename Format>
+struct PackedGroup {
+  const std::byte* block;
+  int index;
+
+  WEFT_INLINE Words Levels(int strip, int quad) const {
+    return Format::Levels({block, strip}, index, quad);
+  }
+  WEFT_INLINE Scales ScalesOf(int strip) const { return Format::ScalesOf({block, strip}, index); }
+};
+
+// Which parts of Scales a format has, and how long its products can be summed in int16. Each quad
+// adds two products to an int16, and activations reach 127, so run * |level - middle| must be at
+// most 128.
 struct Scheme {
-  int run;  // In quads.
+  int run;         // In quads.
+  int middle = 0;  // The level that stands for zero: 8 or 16 in a run of 8, or 32 in a run of 4.
   int minimums = 0;
   bool has_multipliers = false;
-  bool is_around_32 = false;  // The stored levels are 32 too high.
+
   bool is_signed = false;
   int tile_tokens = 4;  // As many as the registers hold.
 };
 
+// What a run starts from, so that it ends as if its levels were centred. It may wrap on the way.
+template <int kMiddle>
+WEFT_INLINE Shorts MiddleOffset(const ActivationBlock& block, int half) {
+  if (kMiddle == 32) return reinterpret_cast<Shorts>(BroadcastWord(block.half_offsets[half]));
+  return reinterpret_cast<Shorts>(BroadcastWord(block.offsets)) * uint16_t{kMiddle / 8};
+}
+
 // The exact dot products of a group with kTokens blocks.
-template <Scheme kScheme, int kTokens, int kCount>
-WEFT_INLINE void DotGroups(const Group* groups, const ActivationBlock* blocks,
-                           Ints (&dots)[kTokens][kCount]) {
-  Shorts runs[kTokens][kCount];
+template <Scheme kScheme, int kTokens, typename AnyGroup>
+WEFT_INLINE void DotGroup(const AnyGroup& group, const ActivationBlock* blocks,
+                          Ints (&dots)[kTokens][kStrips]) {
+  Shorts runs[kTokens][kStrips];
   WEFT_UNROLL
   for (int quad = 0; quad < kQuads; ++quad) {
     const int half = 2 * quad / kQuads;
@@ -47,25 +76,24 @@ WEFT_INLINE void DotGroups(const Group* groups, const ActivationBlock* blocks,
     for (int token = 0; token < kTokens; ++token) {
       const Words activations = BroadcastWord(&blocks[token].levels[4 * quad]);
       WEFT_UNROLL
-      for (int strip = 0; strip < kCount; ++strip) {
+      for (int strip = 0; strip < kStrips; ++strip) {
         // The instruction wants one side unsigned. Adding 128 would make it saturate, so signed
         // weights hand their signs to the activations.
-        const Words levels = groups[strip].levels[quad];
+        const Words levels = group.Levels(strip, quad);
         Shorts run = kScheme.is_signed ? DotBytePairs(ApplyByteSigns(levels, levels),
                                                       ApplyByteSigns(activations, levels))
                                        : DotBytePairs(levels, activations);
         if (quad % kScheme.run != 0) {
           run += runs[token][strip];
-        } else if (kScheme.is_around_32) {
-          // The run may wrap on its way, but ends in range.
-          run += reinterpret_cast<Shorts>(BroadcastWord(blocks[token].offsets[half]));
+        } else if (kScheme.middle != 0) {
+          run += MiddleOffset<kScheme.middle>(blocks[token], half);
         }
         if ((quad + 1) % kScheme.run != 0) {
           runs[token][strip] = InRegister(run);
           continue;
         }
         const Ints wide = DotShortPairs(
-            run, kScheme.has_multipliers ? groups[strip].multipliers[half] : Shorts{} + 1);
+            run, kScheme.has_multipliers ? group.ScalesOf(strip).multipliers[half] : Shorts{} + 1);
         dots[token][strip] = InRegister(quad < kScheme.run ? wide : dots[token][strip] + wide);
       }
     }
@@ -73,13 +101,13 @@ WEFT_INLINE void DotGroups(const Group* groups, const ActivationBlock* blocks,
 }
 
 template <Scheme kScheme>
-WEFT_INLINE Floats AddScaled(Ints dot, const Group& group, const ActivationBlock& block,
+WEFT_INLINE Floats AddScaled(Ints dot, const Scales& scales, const ActivationBlock& block,
                              Floats sum) {
-  sum = Fma(ToFloats(dot), group.scale * block.scale, sum);
-  if constexpr (kScheme.minimums == 1) sum = Fma(group.minimums[0], Broadcast(block.sum), sum);
+  sum = Fma(ToFloats(dot), scales.scale * block.scale, sum);
+  if constexpr (kScheme.minimums == 1) sum = Fma(scales.minimums[0], Broadcast(block.sum), sum);
   if constexpr (kScheme.minimums == 2) {
-    sum = Fma(group.minimums[0], Broadcast(block.half_sums[0]), sum);
-    sum = Fma(group.minimums[1], Broadcast(block.half_sums[1]), sum);
+    sum = Fma(scales.minimums[0], Broadcast(block.half_sums[0]), sum);
+    sum = Fma(scales.minimums[1], Broadcast(block.half_sums[1]), sum);
   }
   return sum;
 }
@@ -87,11 +115,11 @@ WEFT_INLINE Floats AddScaled(Ints dot, const Group& group, const ActivationBlock
 // Adds a panel's group to the sums of all tokens. The integers need the registers, so the f32 sums
 // live in the L1 cache.
 template <Scheme kScheme, int kTokens = kScheme.tile_tokens>
-WEFT_INLINE void AddGroup(const Group* groups, const ActivationBlock* blocks, int tokens,
+WEFT_INLINE void AddGroup(const Group& group, const ActivationBlock* blocks, int tokens,
                           float* sums) {
   for (; tokens >= kTokens; tokens -= kTokens, blocks += kTokens, sums += kTokens * kPanelRows) {
     Ints dots[kTokens][kStrips];
-    DotGroups<kScheme>(groups, blocks, dots);
+    DotGroup<kScheme>(group, blocks, dots);
     WEFT_UNROLL
     for (int token = 0; token < kTokens; ++token) {
       const ActivationBlock& block = blocks[token];
@@ -99,7 +127,7 @@ WEFT_INLINE void AddGroup(const Group* groups, const ActivationBlock* blocks, in
       WEFT_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) {
         const Floats sum = LoadFloats(sums + token * kPanelRows + strip * kLanes);
-        updated[strip] = AddScaled<kScheme>(dots[token][strip], groups[strip], block, sum);
+        updated[strip] = AddScaled<kScheme>(dots[token][strip], group.ScalesOf(strip), block, sum);
       }
       WEFT_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) {
@@ -107,17 +135,18 @@ WEFT_INLINE void AddGroup(const Group* groups, const ActivationBlock* blocks, in
       }
     }
   }
-  if constexpr (kTokens > 1) AddGroup<kScheme, kTokens - 1>(groups, blocks, tokens, sums);
+  if constexpr (kTokens > 1) AddGroup<kScheme, kTokens - 1>(group, blocks, tokens, sums);
 }
 
 // One copy of the code serves every format with this scheme.
 template <Scheme kScheme>
-[[gnu::noinline]] void AddGroupToAll(const Group* groups, const ActivationBlock* blocks, int tokens,
+[[gnu::noinline]] void AddGroupToAll(const Group& group, const ActivationBlock* blocks, int tokens,
                                      float* sums) {
-  AddGroup<kScheme>(groups, blocks, tokens, sums);
+  AddGroup<kScheme>(group, blocks, tokens, sums);
 }
 
-// A Format has the GGUF Block, a Scheme, a Pack function and Unpack(StripReader, group).
+// A Format names its GGUF Block, its kScheme and its kPack function, and reads a strip of a packed
+// block through Levels(strip, group, quad) and ScalesOf(strip, group).
 template <typename Format>
 class MulMatQ {
  public:
@@ -132,13 +161,24 @@ class MulMatQ {
     product.tokens == 1 ? MultiplyOne(product, sums) : MultiplyMany(product, sums);
   }
 
-  // Hardware prefetchers stop at page boundaries and fall behind a loop that also computes.
+  // A whole block further on, because its first group may need its last bytes.
   static WEFT_INLINE void Prefetch(const std::byte* block, int group) {
-    constexpr int kDistance = 2048;
+    // Otherwise the compiler gathers all of a block's prefetches into one burst, which stalls.
+    asm volatile("" ::: "memory");
     constexpr int kGroupBytes = kBlockBytes / kGroups;
     WEFT_UNROLL
     for (int line = 0; line < kGroupBytes; line += 64) {
-      __builtin_prefetch(block + group * kGroupBytes + kDistance + line);
+      __builtin_prefetch(block + kBlockBytes + kPrefetchBytes + group * kGroupBytes + line);
+    }
+  }
+
+  static WEFT_INLINE void Unpack(PackedGroup<Format> packed, Group& group) {
+    WEFT_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      WEFT_UNROLL
+      for (int quad = 0; quad < kQuads; ++quad)
+        group.levels[quad][strip] = packed.Levels(strip, quad);
+      group.scales[strip] = packed.ScalesOf(strip);
     }
   }
 
@@ -152,12 +192,14 @@ class MulMatQ {
       WEFT_UNROLL
       for (int index = 0; index < kGroups; ++index, ++activations) {
         Prefetch(block, index);
+        // costs.
+        const PackedGroup<Format> group = {block, index};
+        Ints dots[1][kStrips];
+        DotGroup<kScheme>(group, activations, dots);
         WEFT_UNROLL
         for (int strip = 0; strip < kStrips; ++strip) {
-          const Group group = Format::Unpack({block, strip}, index);
-          Ints dot[1][1];
-          DotGroups<kScheme>(&group, activations, dot);
-          totals[strip] = AddScaled<kScheme>(dot[0][0], group, *activations, totals[strip]);
+          totals[strip] = InRegister(AddScaled<kScheme>(dots[0][strip], group.ScalesOf(strip),
+                                                        *activations, totals[strip]));
         }
       }
     }
@@ -177,9 +219,9 @@ class MulMatQ {
       WEFT_UNROLL
       for (int index = 0; index < kGroups; ++index, activations += tokens) {
         Prefetch(block, index);
-        const Group groups[kStrips] = {Format::Unpack({block, 0}, index),
-                                       Format::Unpack({block, 1}, index)};
-        AddGroupToAll<kScheme>(groups, activations, tokens, reinterpret_cast<float*>(&sums));
+        Group group;
+        Unpack({block, index}, group);
+        AddGroupToAll<kScheme>(group, activations, tokens, reinterpret_cast<float*>(&sums));
       }
     }
   }

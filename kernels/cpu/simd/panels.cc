@@ -22,7 +22,8 @@ void MultiplyFloats(const PanelProduct& product, PanelSums& sums) {
                 .c = {reinterpret_cast<float*>(&sums), kPanelRows},
                 .rows = product.tokens,
                 .width = kPanelRows,
-                .depth = product.columns}
+                .depth = product.columns,
+                .lookahead = kPrefetchBytes / sizeof(Element)}
       .Run();
 }
 

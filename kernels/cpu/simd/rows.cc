@@ -33,13 +33,15 @@ void QuantizeBlock(const float* values, ActivationBlock& block) {
   pairs += reinterpret_cast<Shorts>(SwapLanes<1>(reinterpret_cast<Words>(pairs)));
   pairs += reinterpret_cast<Shorts>(SwapLanes<2>(reinterpret_cast<Words>(pairs)));
   const Ints sums = DotShortPairs(pairs, Shorts{} + 1);
-  const auto offsets = reinterpret_cast<Words>(-pairs << 5);
+  const auto half_offsets = reinterpret_cast<Words>(-pairs << 5);
+  pairs += reinterpret_cast<Shorts>(SwapLanes<4>(reinterpret_cast<Words>(pairs)));
+  Store(reinterpret_cast<Words>(-pairs << 3)[0], block.offsets);
   block.scale = scale;
   block.sum = scale * static_cast<float>(sums[0] + sums[4]);
   WEFT_UNROLL
   for (int half = 0; half < 2; ++half) {
     block.half_sums[half] = scale * static_cast<float>(sums[4 * half]);
-    Store(offsets[4 * half], block.offsets[half]);
+    Store(half_offsets[4 * half], block.half_offsets[half]);
   }
 }
 
