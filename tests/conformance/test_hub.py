@@ -114,7 +114,12 @@ def weft(hub, cache):
     def weft(*arguments, fails=False, **variables):
         environment = {"HF_ENDPOINT": hub.url + "/", "WEFT_CACHE_DIR": str(cache), **variables}
         result = subprocess.run(
-            [WEFT, *arguments], env=environment, capture_output=True, text=True, timeout=60
+            [WEFT, *arguments],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=60,
+            check=False,
         )
         assert result.returncode == int(fails), result.stderr
         return result.stdout + result.stderr

@@ -23,8 +23,10 @@ ROUNDINGS = tiny.LAYERS * (4 * tiny.WIDTH + tiny.INNER + len(TOKENS)) + tiny.WID
 TOLERANCE = ROUNDINGS * 2.0**-24
 
 
-def run(*arguments):
-    return subprocess.run([WEFT, *arguments], capture_output=True, text=True, timeout=60)
+def run(*arguments, text=""):
+    return subprocess.run(
+        [WEFT, *arguments], input=text, capture_output=True, text=True, timeout=60, check=False
+    )
 
 
 def quantize(source, output, kind="F32"):
@@ -82,7 +84,8 @@ LLAMA3 = {
 MODELS = {
     "llama": {},
     "tied": {"tie_word_embeddings": True, "rope_theta": 500},
-    "biases": {"attention_bias": True, "mlp_bias": True},
+    "attention_bias": {"attention_bias": True},
+    "mlp_bias": {"mlp_bias": True},
     "llama3": {"rope_scaling": LLAMA3},
     "linear": {"rope_scaling": {"type": "linear", "factor": 2}},
     "rope_parameters": {"rope_parameters": LLAMA3 | {"rope_theta": 500}, "dtype": "float32"},
@@ -96,7 +99,10 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_llama_cpp_computes_what_the_checkpoint_means(convert, name):
     checkpoint = make_checkpoint(**MODELS[name])
-    logits = llama_logits(convert(checkpoint, shards=3 if name == "qwen2" else 1))
+    path = convert(checkpoint, shards=3 if name == "qwen2" else 1)
+    if name != "mlp_bias":  # Weft converts these biases but does not run them.
+        assert run("inspect", path).stdout.split()[-2:] == ["supported", "yes"]
+    logits = llama_logits(path)
     assert distance(logits, checkpoint.logits(TOKENS)) < TOLERANCE
 
     checkpoint.config["rope_scaling"] = {"type": "linear", "factor": 1.1}
@@ -197,7 +203,9 @@ def assert_same_tokens(path, tokenizer, texts):
     expected = tokenizers.Tokenizer.from_str(json.dumps(tokenizer)).compile()
     model = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
     for text in texts:
-        assert model.tokenize(text.encode(), special=True) == list(expected.encode(text).ids), text
+        ids = list(expected.encode(text).ids)
+        assert model.tokenize(text.encode(), special=True) == ids, text
+        assert json.loads(run("tokenize", "--special", "-m", path, text=text).stdout) == ids, text
 
 
 @pytest.mark.parametrize("name", PRE_TOKENIZERS)
