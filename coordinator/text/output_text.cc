@@ -29,7 +29,7 @@ std::string OutputText::Push(Token token) {
 
   incomplete_ += piece;
   const size_t complete = incomplete_.size() - IncompleteUtf8Tail(incomplete_);
-  const std::string text = ValidUtf8(std::string_view(incomplete_).substr(0, complete));
+  const std::string text = ValidUtf8(std::string_view{incomplete_}.substr(0, complete));
   incomplete_.erase(0, complete);
   return MatchStops(text);
 }

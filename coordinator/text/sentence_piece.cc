@@ -42,7 +42,7 @@ class SentencePiece final : public SubwordModel {
     std::string escaped = adds_leading_space_ ? kSpaceMark : "";
     escaped += absl::StrReplaceAll({text.data(), text.size()}, {{" ", kSpaceMark}});
     const auto bytes = [&](uint32_t begin, uint32_t end) {
-      return std::string_view(escaped).substr(begin, end - begin);
+      return std::string_view{escaped}.substr(begin, end - begin);
     };
 
     std::vector<PairMerger::Symbol> symbols;

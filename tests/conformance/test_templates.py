@@ -88,7 +88,7 @@ def render_with_jinja(source, messages, variables, add_generation_prompt):
         return compile_template(source).render(
             messages=messages, add_generation_prompt=add_generation_prompt, **variables
         )
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (a template can raise any of Python's errors)
         return error
 
 
@@ -264,13 +264,17 @@ true is sameas true, 0 is sameas false, none is sameas none, xs is sameas xs, xs
 """.strip().splitlines()
 
 STATEMENTS = [
-    "{% for x in xs %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first,"
-    " loop.last, loop.length, loop.previtem, loop.nextitem, loop.cycle('a', 'b') }}{% endfor %}",
+    (
+        "{% for x in xs %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first,"
+        " loop.last, loop.length, loop.previtem, loop.nextitem, loop.cycle('a', 'b') }}{% endfor %}"
+    ),
     "{% for x in xs if x > 1 %}{{ x, loop.last }}{% else %}no{% endfor %}",
     "{% for x in missing %}{% else %}empty{% endfor %}",
     "{% for x in xs %}{% break %}{% else %}else{% endfor %}",
-    "{% for x in xs %}{% if x == 3 %}{% continue %}{% elif x == 2 %}{% break %}{% endif %}{{ x }}"
-    "{% endfor %}",
+    (
+        "{% for x in xs %}{% if x == 3 %}{% continue %}{% elif x == 2 %}{% break %}{% endif %}"
+        "{{ x }}{% endfor %}"
+    ),
     "{% for i, (a, b) in [(1, 'xy')] %}{{ i, a, b }}{% endfor %}{{ i }}",
     "{% for x in xs %}{% for y in 'aé' %}{{ loop.index }}{% endfor %}{{ loop.index }}{% endfor %}",
     "{% set n = 0 %}{% for x in xs %}{{ n }}{% set n = n + x %}{{ n }}{% endfor %}{{ n }}",
@@ -281,8 +285,10 @@ STATEMENTS = [
     "{% with a = 1, xs = xs[0] %}{{ a, xs }}{% endwith %}{{ a, xs }}",
     "{% generation %}{% set a = 1 %}x{% endgeneration %}{{ a }}",
     "{% macro f(a, b=a + 1, c=2) %}{{ a, b, c }}{% endmacro %}{{ f(1), f(1, c=5), f(1, missing) }}",
-    "{% macro f(a) %}{{ a is defined, late, x }}{% endmacro %}{% set late = 1 %}"
-    "{% for x in xs %}{{ f() }}{% endfor %}",
+    (
+        "{% macro f(a) %}{{ a is defined, late, x }}{% endmacro %}{% set late = 1 %}"
+        "{% for x in xs %}{{ f() }}{% endfor %}"
+    ),
     "{% macro f(n) %}{% if n %}{{ n }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(50)|length }}",
     "a\r\nb\rc{{ 'd\r\ne\\\nf' }}\n\n",
     "{ {{ '{' }} }} %} #}{# {{ #}{",
@@ -297,10 +303,10 @@ FAILURES = [
         for expression in [
             *["missing.x", "missing[0]", "missing + 1", "missing()", "missing|tojson", "d.z.y"],
             *["'a' + 1", "'a' + none", "1 / 0", "1 % 0", "1 < 'a'", "1 in 'a'", "1 in 1", "-'a'"],
-            *["none|length", "tools[1:]", "xs[::0]", "s.split('')", "xs|join(1, 2, 3)", "xs|items"],
+            *["none|length", "tools[1:]", "xs[::0]", "s.split('')", "xs|join(1, 2, 3)"],
             *["xs.append(1)", "d.update(a=1)", "d.keys()|tojson", "range(200000)", "xs.index(9)"],
             *["'%s %s' % 1", "'{'.format()", "raise_exception('No ' ~ 1)", "1 +", "(1", "'a", "?"],
-            *["f(a=1, 2)", "[1, 'a']|sort", "'\\x4'", ""],
+            *["xs|items|list", "f(a=1, 2)", "[1, 'a']|sort", "'\\x4'", ""],
         ]
     ),
     "{% for x in none %}{% endfor %}",
@@ -318,6 +324,7 @@ def snippets(sources):
     return [(source, [], DATA, True) for source in sources]
 
 
+@pytest.mark.filterwarnings("ignore:.*invalid escape sequence")
 @pytest.mark.parametrize("source", ["{{ " + line + " }}" for line in EXPRESSIONS] + STATEMENTS)
 def test_snippet(source, vocabulary):
     assert compare(vocabulary, snippets([source])) == 1

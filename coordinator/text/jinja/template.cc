@@ -16,7 +16,7 @@ constexpr size_t kMaxSourceBytes = 1 << 20;
 constexpr size_t kMaxMessageBytes = 1000;
 
 absl::Status ToStatus(const Error& error) {
-  std::string message = ValidUtf8(std::string_view(error.message).substr(0, kMaxMessageBytes));
+  std::string message = ValidUtf8(std::string_view{error.message}.substr(0, kMaxMessageBytes));
   if (error.line > 0) message = fmt::format("line {}: {}", error.line, message);
   return error.unsupported ? Unimplemented("{}", message) : InvalidArgument("{}", message);
 }
