@@ -39,14 +39,14 @@ absl::Status ErrnoError(std::string_view action);
 // The same status with "`context`: " before its message. OK stays OK.
 absl::Status Annotate(const absl::Status& status, std::string_view context);
 
-inline std::string Message(const absl::Status& status) { return std::string(status.message()); }
+inline std::string Message(const absl::Status& status) { return std::string{status.message()}; }
 
 [[noreturn]] void CheckFailed(const char* file, int line, const char* condition);
 
 }  // namespace weft
 
 #define WEFT_CHECK(condition) \
-  ((condition) ? void() : ::weft::CheckFailed(__FILE__, __LINE__, #condition))
+  ((condition) ? static_cast<void>(0) : ::weft::CheckFailed(__FILE__, __LINE__, #condition))
 
 #define WEFT_RETURN_IF_ERROR(...)                                                        \
   do {                                                                                   \

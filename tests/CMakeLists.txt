@@ -5,5 +5,6 @@ weft_library(weft_test_support
 add_subdirectory(base)
 add_subdirectory(model)
 add_subdirectory(kernels)
+add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(tools)

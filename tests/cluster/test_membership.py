@@ -1,0 +1,223 @@
+"""Workers join in any order, and a lost one is an error that names it."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+
+import grpc
+import pytest
+
+from tests.support import api
+from tests.support.processes import PATIENCE, is_running, wait_until
+from tests.support.program import output_of, refusal_of
+from tests.support.proxy import Proxy, free_address
+from tests.support.tiny_model import TinyModel
+
+SHORT = api.request("the", 12)
+ENDLESS = api.request("the", 30000)
+
+
+def layers_of(server):
+    return {worker.name: worker.layers for worker in server.status().workers}
+
+
+def unavailable(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        call()
+    assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+    return caught.value.details()
+
+
+@pytest.fixture(scope="module")
+def expected(server):
+    return server.generate(SHORT)
+
+
+def test_workers_may_start_before_or_after_the_coordinator(processes, tiny, expected):
+    address = free_address()
+    early = processes.join(address, "early")
+    wait_until(lambda: "waiting for a coordinator" in early.log())
+    server = processes.expect(tiny, 2, "--grpc", address)
+    wait_until(lambda: server.status().detail == "1 of 2 workers have joined")
+    assert not server.healthy()
+    processes.join(address, "late")
+    assert server.ready().generate(SHORT) == expected
+    assert min(layers_of(server).values()) >= 3
+
+
+def test_a_worker_that_joins_later_gets_a_share(processes, tiny, expected):
+    server = processes.serve(tiny, "--memory", "1GiB", workers=1)
+    processes.join(server.address, "later", "--memory", "1GiB")
+    wait_until(lambda: layers_of(server).get("later"))
+    assert server.generate(SHORT) == expected
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("victim", ["a", "b", "c"])
+def test_a_lost_worker_ends_streams_with_its_name(processes, tiny, expected, fault, victim):
+    server = processes.expect(tiny, 3, "--lease", 2)
+    workers = {name: processes.join(server.address, name) for name in "abc"}
+    stream = server.ready().stream(ENDLESS)
+    next(stream)
+    workers[victim].send_signal(fault)
+    assert f"worker {victim} at " in unavailable(lambda: list(stream))
+    # The other two can hold the model.
+    assert server.ready().generate(SHORT) == expected
+    assert victim not in layers_of(server)
+
+
+def start_pair_that_need_each_other(processes, tiny):
+    needed = output_of("plan", "-m", tiny, "--devices", "2xcpu:1GiB", "--ctx", 32768, "--json")
+    budget = max(
+        worker["weight_bytes"] + worker["cache_bytes"] + worker["scratch_bytes"]
+        for worker in json.loads(needed)["workers"]
+    )
+    server = processes.expect(tiny, 2, "--ctx", 32768)
+
+    def join(name, *flags):
+        return processes.join(server.address, name, "--memory", budget, *flags)
+
+    workers = [join("a"), join("b")]
+    return server.ready(), workers, join
+
+
+def test_service_returns_with_a_worker(processes, tiny, expected):
+    server, workers, join = start_pair_that_need_each_other(processes, tiny)
+    workers[1].kill()
+    wait_until(lambda: "does not fit" in server.status().detail)
+    assert not server.healthy()
+    for _ in range(5):
+        assert "worker b at " in unavailable(lambda: server.generate(SHORT))
+    join("b")
+    assert server.ready().generate(SHORT) == expected
+    assert server.status().epoch == 2
+
+
+def test_a_spare_stands_in(processes, tiny, expected):
+    server, workers, join = start_pair_that_need_each_other(processes, tiny)
+    join("spare", "--spare")
+    wait_until(lambda: layers_of(server).get("spare") == 0)
+    workers[0].kill()
+    wait_until(lambda: layers_of(server).get("spare"))
+    assert server.generate(SHORT) == expected
+
+
+def test_a_cut_link_is_an_error_and_never_a_normal_finish(processes, tiny, expected):
+    server, inner = processes.expect(tiny, 2), free_address()
+    with Proxy(inner) as proxy:
+        processes.join(server.address, "a")
+        processes.join(server.address, "b", "--listen", inner, "--advertise", proxy.address)
+        stream = server.ready().stream(ENDLESS)
+        next(stream)
+        proxy.cut()
+        assert "link with worker" in unavailable(lambda: list(stream))
+        assert server.ready().generate(SHORT) == expected
+
+
+def test_an_unreachable_worker_stops_the_start(processes, tiny):
+    with socket.socket() as unserved:
+        unserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unserved.getsockname()[1]}"
+        server = processes.expect(tiny, 2)
+        processes.join(server.address, "a")
+        processes.join(server.address, "b", "--advertise", address)
+        last_line = server.process.failure().splitlines()[-1]
+    assert "worker a at " in last_line
+    assert f"worker b at {address}" in last_line
+
+
+@pytest.fixture(params=["shortened", "other weights"])
+def wrong_copy(request, tiny, tmp_path):
+    path = tmp_path / "copy.gguf"
+    if request.param == "shortened":
+        path.write_bytes(tiny.read_bytes()[:-1000])
+    else:
+        TinyModel(layers=7, context=32768, types=["Q8_0", "Q4_0"], seed=2).write(path)
+        assert path.stat().st_size == tiny.stat().st_size
+    return path
+
+
+def test_a_wrong_copy_is_refused(processes, tiny, wrong_copy):
+    server = processes.expect(tiny, 2)
+    processes.join(server.address, "good")
+    bad = processes.join(server.address, "bad", "-m", wrong_copy)
+    for log in (server.process.failure(), bad.failure()):
+        assert "worker bad at " in log.splitlines()[-1]
+        assert str(wrong_copy) in log.splitlines()[-1]
+
+
+def test_a_wrong_copy_cannot_stop_a_serving_cluster(processes, tiny, wrong_copy, expected):
+    server = processes.serve(tiny, workers=1)
+    assert str(wrong_copy) in processes.join(server.address, "bad", "-m", wrong_copy).failure()
+    assert server.ready().generate(SHORT) == expected
+
+
+def test_a_right_copy_may_be_anywhere(processes, tiny, tmp_path, expected):
+    original = shutil.copy(tiny, tmp_path / "original.gguf")
+    server = processes.expect(original, 1)
+    os.remove(original)
+    processes.join(server.address, "a", "-m", tiny)
+    assert server.ready().generate(SHORT) == expected
+
+
+def test_children_die_with_the_coordinator_and_others_rejoin(processes, tiny, expected):
+    flags = ("--grpc", free_address(), "--expect-workers", 1)
+    server = processes.listen(tiny, *flags)
+    processes.join(server.address, "standing")
+    child = next(w.pid for w in server.ready().status().workers if w.name == "local-0")
+    server.process.kill()
+    wait_until(lambda: not is_running(child))
+    assert processes.listen(tiny, *flags).ready().generate(SHORT) == expected
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_shuts_down_in_order(processes, tiny, stop):
+    server = processes.serve(tiny)
+    children = [worker.pid for worker in server.status().workers]
+    stream = server.stream(ENDLESS)
+    next(stream)
+    server.process.send_signal(stop)
+    assert "shutting down" in unavailable(lambda: list(stream))
+    assert server.process.wait(PATIENCE) == 0
+    assert not any(map(is_running, children))
+
+
+def test_a_taken_port_is_refused(server, tiny):
+    assert f"cannot listen on {server.address}" in refusal_of(
+        "serve", "-m", tiny, "--grpc", server.address
+    )
+
+
+@pytest.fixture
+def two_hosts():
+    """Command prefixes for two network namespaces, at .1 and .2 of a link between only them."""
+    names = [f"weft-test-{os.getpid()}-{i}" for i in (1, 2)]
+
+    def ip(command):
+        return subprocess.run(["ip", *command.split()], capture_output=True).returncode == 0
+
+    if not shutil.which("ip") or not ip(f"netns add {names[0]}"):
+        pytest.skip("network namespaces need root and iproute2")
+    try:
+        assert ip(f"netns add {names[1]}")
+        assert ip(f"-n {names[0]} link add wire type veth peer name wire netns {names[1]}")
+        for i, name in enumerate(names, 1):
+            assert ip(f"-n {name} address add 192.0.2.{i}/24 dev wire")
+            assert ip(f"-n {name} link set wire up") and ip(f"-n {name} link set lo up")
+        yield [("ip", "netns", "exec", name) for name in names]
+    finally:
+        for name in names:
+            ip(f"netns delete {name}")
+
+
+def test_a_worker_on_another_host(processes, tiny, two_hosts):
+    flags = ("--raw", "-n", 12, "--temperature", 0, "--ignore-eos", "--log-level", "error", "the")
+    worker = processes.join("192.0.2.1:7070", "remote", prefix=two_hosts[1])
+    cluster = ("--grpc", "0.0.0.0:7070", "--expect-workers", 1)
+    run = processes.start("run", "-m", tiny, *cluster, *flags, prefix=two_hosts[0])
+    assert run.wait(PATIENCE) == 0
+    assert "loaded layers" in worker.log()
+    assert run.log() == output_of("run", "-m", tiny, *flags)

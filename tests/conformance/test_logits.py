@@ -1,0 +1,153 @@
+"""Each architecture against llama.cpp, on tiny seeded models.
+
+The truth is llama.cpp with f32 weights and an f32 cache. Weft rounds its cache to f16, and with
+mul_mat_q its activations to int8. So does llama.cpp in its usual settings, which measures what such
+rounding does to the model at hand. Weft's roundings fall differently, and may cost twice as much.
+"""
+
+import llama_cpp
+import numpy as np
+import pytest
+
+from tests.support import api, llama
+from tests.support.program import refusal_of
+from tests.support.tiny_model import ALL_TYPES, TinyModel, random_tokens
+
+DECODED = 8
+YARN = {
+    "rope.scaling.type": "yarn",
+    "rope.scaling.factor": 4.0,
+    "rope.scaling.original_context_length": 128,
+}
+MODELS = {
+    "llama": {},
+    "llama, tied": {"tied": True},
+    "llama, ungrouped": {"kv_heads": 6},
+    "llama, other base": {"settings": {"rope.freq_base": 500000.0}},
+    "llama, linear": {"settings": {"rope.scaling.type": "linear", "rope.scaling.factor": 2.0}},
+    "llama, yarn": {"settings": YARN},
+    "qwen2": {"architecture": "qwen2"},
+    "qwen2, yarn": {"architecture": "qwen2", "settings": YARN},
+    "qwen3": {"architecture": "qwen3", "head_size": 32, "tied": True},
+    "rows of 32": {"width": 32, "inner": 32, "heads": 2, "types": ["Q4_0", "Q5_1"]},
+    "rows of 896": {"width": 896, "inner": 96, "types": ["Q4_1", "Q5_0", "Q8_0"]},
+    "every type": {"width": 256, "inner": 768, "heads": 4, "head_size": 64, "types": ALL_TYPES},
+}
+
+
+def distance(logits, truth):
+    return np.linalg.norm(logits - truth) / np.linalg.norm(truth)
+
+
+class Oracle:
+    def __init__(self, model, folder, length=300, first=0, float_weights=False):
+        """It judges the rows from `first` on."""
+        self.tokens, self.first = random_tokens(length + 1, seed=3), first
+        self.path = model.write(folder / "model.gguf")
+        exact_path = model.write(folder / "f32.gguf", dequantized=True)
+        self.truth = self._logits(exact_path, llama_cpp.GGML_TYPE_F32)
+        rounded = self._logits(exact_path if float_weights else self.path, llama_cpp.GGML_TYPE_F16)
+        # llama.cpp's RoPE angles are f32 products of about four roundings each, so at position
+        # 2^11 they are as far off as f16 makes a key. Weft's are exact.
+        self.tolerance = 2 * distance(rounded, self.truth) * (1 + length / 2**11)
+
+    def _logits(self, path, cache):
+        model = llama.load(path, len(self.tokens), cache)
+        return llama.logits(model, self.tokens[:-1])[self.first :]
+
+    def error_of(self, server):
+        """The last tokens go through the decode path."""
+        prompt, forced = self.tokens[:-DECODED], self.tokens[-DECODED:]
+        request = api.request(
+            prompt, DECODED, logits=True, score_prompt_from=self.first + 1, forced_token_ids=forced
+        )
+        return distance(api.logits_of(server.generate(request)), self.truth)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_matches_llama_cpp(processes, tmp_path, name):
+    oracle = Oracle(TinyModel(**MODELS[name]), tmp_path)
+    assert oracle.error_of(processes.serve(oracle.path)) < oracle.tolerance
+
+
+def test_float_path_matches_to_the_rounding_of_the_cache(processes, tmp_path):
+    oracle = Oracle(TinyModel(**MODELS["every type"]), tmp_path, float_weights=True)
+    assert oracle.error_of(processes.serve(oracle.path, "--no-mul-mat-q")) < oracle.tolerance
+
+
+def test_reference_device_matches(processes, tmp_path):
+    oracle = Oracle(TinyModel(architecture="qwen3"), tmp_path)
+    server = processes.expect(oracle.path, 1)
+    processes.join(server.address, "plain", "--device", "reference")
+    assert oracle.error_of(server.ready()) < oracle.tolerance
+
+
+def test_llama_3_rope_factors_at_late_positions(processes, tmp_path):
+    paths, oracles = [], []
+    for divisors in (None, [1, 1, 1, 1.5, 3, 8, 8, 8]):
+        model = TinyModel(heads=2, kv_heads=1, width=32, context=16384)
+        if divisors:
+            model.set("rope_freqs.weight", divisors)
+        folder = tmp_path / str(len(paths))
+        folder.mkdir()
+        oracles.append(Oracle(model, folder, length=8400, first=8200))
+        paths.append(oracles[-1].path)
+    plain, scaled = (processes.serve(path) for path in paths)
+    assert oracles[0].error_of(plain) < oracles[0].tolerance < oracles[0].error_of(scaled)
+    assert oracles[1].error_of(scaled) < oracles[1].tolerance < oracles[1].error_of(plain)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("llama, linear", ["--rope-scale", 2]),
+        ("llama, yarn", ["--rope-scaling", "yarn", "--rope-scale", 4, "--yarn-orig-ctx", 128]),
+    ],
+)
+def test_rope_flags_stand_in_for_the_file(processes, tmp_path, name, flags):
+    oracle = Oracle(TinyModel(**MODELS[name]), tmp_path)
+    unscaled = TinyModel().write(tmp_path / "unscaled.gguf")
+    assert oracle.error_of(processes.serve(unscaled, *flags)) < oracle.tolerance
+    assert (
+        oracle.error_of(processes.serve(oracle.path, "--rope-scaling", "none")) > oracle.tolerance
+    )
+
+
+def pair_halves(model, name):
+    heads = model.get(name).reshape(-1, 2, model.head_size // 2, model.width)
+    model.set(name, heads.swapaxes(1, 2).reshape(-1, model.width))
+
+
+def swap_heads(model, name):
+    model.set(name, np.roll(model.get(name), model.head_size, axis=0))
+
+
+@pytest.mark.parametrize(("fault", "roles"), [(pair_halves, "qk"), (swap_heads, "kv")])
+def test_tolerance_catches_wrong_maths_in_one_layer(processes, tmp_path, fault, roles):
+    """Reordered weights make right code compute what a wrong RoPE style or head mapping would."""
+    model = TinyModel()
+    oracle = Oracle(model, tmp_path)
+    for role in roles:
+        fault(model, f"blk.1.attn_{role}.weight")
+    wrong = processes.serve(model.write(tmp_path / "wrong.gguf"))
+    assert oracle.error_of(wrong) > 10 * oracle.tolerance
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"architecture": "mamba"}, 'architecture "mamba"'),
+        ({"settings": {"rope.scaling.type": "longrope"}}, 'RoPE scaling "longrope"'),
+        ({"settings": {"expert_count": 8}}, "experts"),
+        ({"settings": {"block_count": 3}}, "blk.2.attn_norm.weight is missing"),
+        ({"settings": {"block_count": 1}}, "blk.1.attn_q.weight has no role"),
+        ({"settings": {"feed_forward_length": 64}}, "blk.0.ffn_gate.weight has 128 rows"),
+        ({"settings": {"attention.head_count": 0}}, "head_count is 0"),
+        ({"kv_heads": 4}, "6 query heads cannot share 4"),
+        ({"head_size": 12}, "12"),
+        ({"width": 256, "inner": 256, "heads": 16, "types": ["TQ2_0"]}, "type TQ2_0"),
+    ],
+)
+def test_refuses_by_name(tmp_path, options, message):
+    path = TinyModel(**options).write(tmp_path / "model.gguf")
+    assert message in refusal_of("run", "-m", path, "--log-level", "error", "hello")

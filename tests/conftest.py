@@ -1,0 +1,24 @@
+import pytest
+
+from tests.support.processes import Processes
+from tests.support.tiny_model import TinyModel
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Seven layers and six heads, which few worker counts divide."""
+    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
+    return TinyModel(layers=7, context=32768, types=["Q8_0", "Q4_0"]).write(path)
+
+
+@pytest.fixture(scope="module")
+def server(tiny, tmp_path_factory):
+    """The tiny model on two workers, for tests that leave it as they found it."""
+    with Processes(tmp_path_factory.mktemp("server")) as started:
+        yield started.serve(tiny, "--ctx", 2048)

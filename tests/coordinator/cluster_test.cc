@@ -1,0 +1,166 @@
+#include "coordinator/cluster/cluster.h"
+
+#include "tests/coordinator/sized_spec.h"
+#include "tests/support/status.h"
+
+namespace weft::cluster_test {
+
+using std::chrono::seconds;
+
+struct FakeWorker final : WorkerChannel {
+  void Send(internal::CoordinatorMessage message) override { last = std::move(message); }
+  void Close() override { closed = true; }
+
+  Incarnation incarnation = 0;
+  internal::CoordinatorMessage last;
+  internal::Heartbeat heartbeat;
+  bool silent = false;
+  bool closed = false;
+};
+
+class ClusterTest : public ::testing::Test {
+ protected:
+  FakeWorker& Join(const std::string& name, uint32_t version = internal::PROTOCOL_VERSION) {
+    internal::Hello hello;
+    hello.set_protocol_version(version);
+    hello.set_name(name);
+    hello.set_address(name + ":1");
+    hello.set_memory_bytes(300 * kMiB);  // Two of the model's four layers.
+    const auto& worker = workers_.emplace_back(std::make_shared<FakeWorker>());
+    worker->incarnation = cluster_.Join(hello, worker, now_);
+    cluster_.Advance(now_, idle_);
+    return *worker;
+  }
+
+  void FinishLoading() {
+    for (const auto& worker : workers_) {
+      internal::WorkerMessage message;
+      message.mutable_loaded()->set_epoch(worker->last.assignment().epoch());
+      worker->heartbeat.set_epoch(message.loaded().epoch());
+      cluster_.Receive(worker->incarnation, message, now_);
+    }
+  }
+
+  void Pass(Duration duration) {
+    for (const Time end = now_ + duration; now_ < end; now_ += std::chrono::milliseconds(250)) {
+      for (const auto& worker : workers_) {
+        internal::WorkerMessage message;
+        *message.mutable_heartbeat() = worker->heartbeat;
+        if (!worker->silent) cluster_.Receive(worker->incarnation, message, now_);
+      }
+      cluster_.Advance(now_, idle_);
+    }
+  }
+
+  std::pair<FakeWorker&, FakeWorker&> Serve() {
+    std::pair<FakeWorker&, FakeWorker&> pair = {Join("a"), Join("b")};
+    FinishLoading();
+    EXPECT_OK(cluster_.WhyNotServing());
+    return pair;
+  }
+
+  void Report(FakeWorker& worker, uint64_t epoch, internal::Fault::Phase phase) {
+    internal::WorkerMessage message;
+    message.mutable_fault()->set_epoch(epoch);
+    message.mutable_fault()->set_phase(phase);
+    cluster_.Receive(worker.incarnation, message, now_);
+  }
+
+  const ModelSpec spec_ = testing::SizedSpec({100, 100, 100, 100});
+  Cluster cluster_{
+      spec_, {}, {.expected_workers = 2, .lease = seconds(4), .step_timeout = seconds(60)}};
+  std::vector<std::shared_ptr<FakeWorker>> workers_;
+  Time now_ = Time() + seconds(1000);
+  bool idle_ = true;
+};
+
+TEST_F(ClusterTest, StagesFormARing) {
+  const auto [a, b] = Serve();
+  const internal::Assignment& first = a.last.assignment();
+  const internal::Assignment& second = b.last.assignment();
+  EXPECT_EQ(second.first_layer(), first.layers());
+  EXPECT_EQ(first.next().address(), "b:1");
+  EXPECT_EQ(first.next().link_key(), second.previous().link_key());
+  EXPECT_EQ(second.next().link_key(), first.previous().link_key());
+  EXPECT_NE(first.next().link_key(), second.next().link_key());
+}
+
+TEST_F(ClusterTest, AnotherProtocolStopsTheFirstStart) {
+  Join("a");
+  EXPECT_TRUE(Join("old", 99).last.has_dismissal());
+  EXPECT_EQ(cluster_.state(), v1::ClusterStatus::STATE_STOPPED);
+  EXPECT_ERROR(cluster_.WhyNotServing(), "old:1 speaks protocol 99, but the coordinator speaks 1");
+}
+
+TEST_F(ClusterTest, ASilentWorkerIsLostWhenItsLeaseEnds) {
+  const auto [a, b] = Serve();
+  b.silent = true;
+  Pass(seconds(3));
+  EXPECT_OK(cluster_.WhyNotServing());
+  Pass(seconds(2));
+  EXPECT_ERROR(cluster_.WhyNotServing(), "worker b at b:1 was lost: it has been silent");
+  EXPECT_TRUE(b.closed);
+  EXPECT_TRUE(a.last.has_release());
+}
+
+TEST_F(ClusterTest, ASuspendedCoordinatorBlamesNobody) {
+  Serve();
+  cluster_.Advance(now_ + seconds(600), idle_);
+  EXPECT_OK(cluster_.WhyNotServing());
+}
+
+TEST_F(ClusterTest, AStuckStepNamesTheStageThatHasIt) {
+  const auto [a, b] = Serve();
+  Pass(seconds(600));
+  internal::StepPlan plan;
+  plan.set_step(1);
+  cluster_.serving()->Submit(plan, now_);
+  a.heartbeat.set_steps(1);
+  Pass(seconds(59));
+  EXPECT_OK(cluster_.WhyNotServing());
+  Pass(seconds(2));
+  EXPECT_ERROR(cluster_.WhyNotServing(), "worker b at b:1 was lost: it made no progress");
+}
+
+TEST_F(ClusterTest, LoadingMayBeSlowButNotStill) {
+  FakeWorker& a = Join("a");
+  Join("b");
+  a.heartbeat.set_epoch(1);
+  for (int bytes = 1; bytes < 10; ++bytes) {
+    a.heartbeat.set_loaded_bytes(bytes);
+    Pass(seconds(50));
+  }
+  EXPECT_EQ(cluster_.state(), v1::ClusterStatus::STATE_LOADING);
+  Pass(seconds(20));
+  EXPECT_ERROR(cluster_.WhyNotServing(), "made no progress");
+}
+
+TEST_F(ClusterTest, NothingFromAnEarlierEpochCounts) {
+  const auto [a, b] = Serve();
+  Report(a, 1, internal::Fault::PHASE_RUNNING);
+  Pass(seconds(1));
+  FinishLoading();
+  ASSERT_EQ(cluster_.serving()->epoch(), 2);
+  Report(b, 1, internal::Fault::PHASE_RUNNING);
+  EXPECT_OK(cluster_.WhyNotServing());
+  internal::WorkerMessage late;
+  late.mutable_result()->set_epoch(1);
+  EXPECT_FALSE(cluster_.Receive(b.incarnation, late, now_));
+}
+
+TEST_F(ClusterTest, ANewcomerWaitsForIdlenessAndGoesIfItCannotBeLinked) {
+  const auto [a, b] = Serve();
+  idle_ = false;
+  const FakeWorker& c = Join("c");
+  Pass(seconds(10));
+  EXPECT_FALSE(c.last.has_assignment());
+  idle_ = true;
+  Pass(seconds(1));
+  Report(b, c.last.assignment().epoch(), internal::Fault::PHASE_LINKING);
+  EXPECT_TRUE(c.last.has_dismissal());
+  Pass(seconds(1));
+  FinishLoading();
+  EXPECT_EQ(cluster_.serving()->stages().size(), 2);
+}
+
+}  // namespace weft::cluster_test
