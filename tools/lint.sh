@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Checks the layers, and the formatting and lint of every language. It needs the build that
+# tools/test.sh leaves.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source tools/setup.sh
+
+install_packages clang-format-14 clang-tidy-14 git shellcheck
+use_python tools/requirements.txt
+
+python tools/check_layers.py
+git ls-files -z '*.cc' '*.h' | xargs -0 clang-format-14 --dry-run --Werror
+git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources
+ruff check
+ruff format --check
+mypy
+# Every translation unit but the generated ones.
+run-clang-tidy-14 -quiet -p build -j "$(nproc)" '^(?!.*/(generated|weft_messages.dir|weft_services.dir)/)' \
+  >build/clang-tidy.log 2>&1 || { cat build/clang-tidy.log && exit 1; }
+echo "Lint is clean."

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Builds Weft and runs every test. Those that compare with public test files look for them in
+# $WEFT_CONFORMANCE_DIR, and report themselves skipped without it.
+#
+# usage: tools/test.sh [release|asan|tsan] [CMAKE_ARGUMENT...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source tools/setup.sh
+
+preset=${1:-release}
+install_packages iproute2 libbenchmark-dev libgmock-dev libgtest-dev
+build "$preset" -DWEFT_BUILD_TESTS=ON "${@:2}"
+use_python tests/requirements.txt
+
+selection=()
+if [[ $preset != release ]]; then
+  export WEFT_BUILD_DIR="$PWD/build-$preset"
+  export TSAN_OPTIONS="suppressions=$PWD/tests/support/tsan_suppressions.txt"
+  selection=(-m "not unsanitized")
+fi
+ctest --preset "$preset"
+pytest "${selection[@]}"
