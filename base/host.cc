@@ -83,7 +83,7 @@ std::vector<std::string> CgroupFolders(const std::string& root, const std::strin
     std::string folder = root + mount[4];
     folders.push_back(folder);
     for (const auto name : absl::StrSplit(path, '/', absl::SkipEmpty())) {
-      folder += "/" + std::string(name);
+      folder.append("/").append(name.data(), name.size());
       folders.push_back(folder);
     }
   }

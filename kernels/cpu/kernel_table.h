@@ -17,7 +17,7 @@ inline constexpr int kPassTokens = 128;
 
 // 32 consecutive activations of a token, as scale * level. The sums let mul_mat_q apply a format's
 // minimum or middle level once for a block.
-struct ActivationBlock {
+struct alignas(64) ActivationBlock {
   static constexpr int kSize = 32;
 
   int8_t levels[kSize];  // Never -128.
@@ -30,14 +30,27 @@ struct ActivationBlock {
   int16_t half_offsets[2][2];
 };
 
+struct TokenSet {
+  uint64_t words[kPassTokens / 64];  // Token t is bit t % 64 of word t / 64.
+};
+
+// A pass's activations for mul_mat_q. An outlier makes its block coarse, and a few such blocks hold
+// most of the rounding error. They get a remainder: a second block, of what the first one lost.
+struct QuantizedPass {
+  int tokens;
+  ActivationBlock* blocks;      // [block][token].
+  ActivationBlock* remainders;  // Likewise, where there is one.
+  TokenSet* has_remainder;      // [block].
+};
+
 // The operands of one panel's product with one pass of tokens.
 struct PanelProduct {
   TensorType type;
   const std::byte* panel;
   int64_t columns;
   int tokens;
-  const float* inputs;            // [token][column].
-  const ActivationBlock* blocks;  // The inputs again, as [block][token], if the kernel asks.
+  const float* inputs;      // [token][column].
+  QuantizedPass quantized;  // The inputs again, if the kernel reads blocks.
 };
 
 struct alignas(64) PanelSums {
@@ -104,8 +117,8 @@ struct alignas(64) AttentionScratch {
 struct KernelTable {
   // Every type that DecodeRow knows has a kernel.
   PanelKernel (*panel_kernel)(TensorType type, bool mul_mat_q);
-  // Block i of the row goes to blocks[i * stride].
-  void (*quantize)(const float* row, int64_t columns, ActivationBlock* blocks, int64_t stride);
+  // Threads may add different tokens at once to a pass, whose sets start empty.
+  void (*quantize)(const float* row, int64_t columns, int token, const QuantizedPass& pass);
   void (*store)(const PanelSums& sums, const float* bias, bool accumulate,
                 const PanelOutput& output);
   void (*store_gated)(const PanelSums& gate, const PanelSums& up, const PanelOutput& output);

@@ -65,11 +65,15 @@ class Multiplier::Panels {
 };
 
 absl::StatusOr<int64_t> Multiplier::ReserveWorkspace(const WorkspaceShape& shape) {
-  const int64_t blocks =
-      std::min<int64_t>(shape.rows, kPassTokens) * (shape.input_columns / ActivationBlock::kSize);
-  const int64_t bytes = blocks * int64_t{sizeof(ActivationBlock)};
+  limits_ = shape;
+  const int64_t row_blocks = shape.input_columns / ActivationBlock::kSize;
+  const int64_t blocks = std::min<int64_t>(shape.rows, kPassTokens) * row_blocks;
+  const auto bytes =
+      static_cast<int64_t>(2 * blocks * sizeof(ActivationBlock) + row_blocks * sizeof(TokenSet));
   WEFT_ASSIGN_OR_RETURN(workspace_, MapMemory(bytes));
-  blocks_ = std::span(reinterpret_cast<ActivationBlock*>(workspace_.get()), blocks);
+  quantized_.blocks = reinterpret_cast<ActivationBlock*>(workspace_.get());
+  quantized_.remainders = quantized_.blocks + blocks;
+  quantized_.has_remainder = reinterpret_cast<TokenSet*>(quantized_.remainders + blocks);
   return bytes;
 }
 
@@ -165,16 +169,16 @@ Multiplier::Panels Multiplier::PanelsOf(const Weights& weights, ConstMatrix pass
                                                 .columns = pass.columns,
                                                 .tokens = static_cast<int>(pass.rows),
                                                 .inputs = pass.data,
-                                                .blocks = blocks_.data()});
+                                                .quantized = quantized_});
 }
 
 void Multiplier::Quantize(ConstMatrix pass) {
-  constexpr int kSize = ActivationBlock::kSize;
-  WEFT_CHECK(pass.rows * (pass.columns / kSize) <= std::ssize(blocks_));
-  ParallelRanges(pool_, pass.columns / kSize, pass.rows * kSize, [&](int64_t begin, int64_t end) {
-    for (int64_t row = 0; row < pass.rows; ++row) {
-      kernels_.quantize(pass.Row(row) + begin * kSize, (end - begin) * kSize,
-                        &blocks_[begin * pass.rows + row], pass.rows);
+  WEFT_CHECK(pass.rows <= limits_.rows && pass.columns <= limits_.input_columns);
+  quantized_.tokens = static_cast<int>(pass.rows);
+  std::fill_n(quantized_.has_remainder, pass.columns / ActivationBlock::kSize, TokenSet{});
+  ParallelRanges(pool_, pass.rows, pass.columns, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      kernels_.quantize(pass.Row(row), pass.columns, static_cast<int>(row), quantized_);
     }
   });
 }

@@ -33,7 +33,8 @@ class Multiplier {
   ThreadPool& pool_;
   const bool mul_mat_q_;
   Buffer workspace_;
-  std::span<ActivationBlock> blocks_;  // The current pass, in the workspace.
+  WorkspaceShape limits_;
+  QuantizedPass quantized_ = {};  // In the workspace.
 };
 
 }  // namespace weft::cpu

@@ -43,6 +43,13 @@ Guarded RepresentableInput(int64_t rows, int64_t columns, Random& random) {
   return input;
 }
 
+// Some blocks get a remainder, and most do not.
+Guarded InputWithOutliers(int64_t rows, int64_t columns, Random& random) {
+  Guarded input(rows, columns, random);
+  for (int64_t i = 0; i < 2 * rows; ++i) input.Row(0)[random() % (rows * columns)] *= 50;
+  return input;
+}
+
 enum class Rounding { kNone, kToInt8 };
 
 // A sum of n terms errs by at most n roundoffs of their magnitudes. A weight may be computed as a
@@ -116,6 +123,24 @@ TEST_P(MatMulTest, TakesOutliersBeyondTheRangeOfF16) {
 
 class IntegerSumsTest : public MatMulTest {};
 
+// A block with an outlier is rounded twice, which leaves 1 / 254 of the error: at most
+// 1000 / 254 / 254 for each of 32 activations. The others are zero, and weights are below 4.
+TEST_P(IntegerSumsTest, KeepTheNeighboursOfAnOutlier) {
+  const FileMatrix matrix({type_, 20, 256}, random_);
+  Guarded input(70, 256);
+  input.Fill(0);
+  for (int row = 0; row < 70; ++row) {
+    float* block = input.Row(row) + row % 8 * 32;
+    FillNormal({block, 1, 32}, random_);
+    block[row % 32] = 1000;
+  }
+  const Guarded expected = Multiply(*Reference(), matrix, input.view());
+  const auto tolerance = [](int64_t, int64_t) {
+    return 32 * 4 * 1000 * (1.0 / 254 / 254 + kRoundoff);
+  };
+  EXPECT_TRUE(Near(Multiply(*cpu_, matrix, input.view()).view(), expected.view(), tolerance));
+}
+
 // Blocks of two runs of extreme bytes, cut at every place, hold every format's extreme levels
 // beside its extreme group scales.
 TEST_P(IntegerSumsTest, NeverSaturate) {
@@ -156,7 +181,7 @@ TEST_P(MatMulTest, NonFiniteActivationsSpoilTheirOwnRowOnly) {
 
 TEST_P(MatMulTest, HasTheSameBitsInAnyBatchOnAnyThreads) {
   const FileMatrix matrix({type_, 75, 512}, random_);
-  const Guarded input(300, 512, random_);
+  const Guarded input = InputWithOutliers(300, 512, random_);
   for (const bool mul_mat_q : {true, false}) {
     const Guarded whole = Multiply(*Cpu({.mul_mat_q = mul_mat_q}), matrix, input.view());
     for (const int threads : {1, 2, 5}) {
@@ -174,7 +199,7 @@ TEST_P(MatMulTest, HasTheSameBitsInAnyBatchOnAnyThreads) {
 TEST_P(MatMulTest, HasTheSameBitsOnEveryInstructionSet) {
   const FileMatrix matrix({type_, 40, 512}, random_);
   for (const int tokens : {1, 11}) {
-    const Guarded input(tokens, 512, random_);
+    const Guarded input = InputWithOutliers(tokens, 512, random_);
     EXPECT_TRUE(SameBits(Multiply(*PortableCpu(), matrix, input.view()).view(),
                          Multiply(*cpu_, matrix, input.view()).view()));
   }

@@ -12,7 +12,7 @@ void StoreSums(const PanelSums& sums, const float* bias, bool accumulate,
 void StoreGatedSums(const PanelSums& gate, const PanelSums& up, const PanelOutput& output);
 
 // rows.cc
-void Quantize(const float* row, int64_t columns, ActivationBlock* blocks, int64_t stride);
+void Quantize(const float* row, int64_t columns, int token, const QuantizedPass& pass);
 void RmsNorm(const float* input, const float* weight, float epsilon, int64_t columns,
              float* output);
 void Rotate(RopePairing pairing, const float* angles, int64_t pairs, float* head);

@@ -1,8 +1,8 @@
 // Products of quantized weights with int8 activations.
 //
-// Rows go by in groups of 32 columns. A group's integer dot product is exact, and is then scaled
-// and added to one f32 sum for the output, in order of columns. The tiling never changes that
-// order.
+// Rows go by in groups of 32 columns. A group's integer dot product is exact. It is then scaled and
+// added to one f32 sum for the output, in order of columns, with a remainder straight after its
+// block. The tiling never changes that order.
 #pragma once
 
 #include <cstddef>
@@ -138,11 +138,19 @@ WEFT_INLINE void AddGroup(const Group& group, const ActivationBlock* blocks, int
   if constexpr (kTokens > 1) AddGroup<kScheme, kTokens - 1>(group, blocks, tokens, sums);
 }
 
-// One copy of the code serves every format with this scheme.
+// `index` counts a row's groups. One copy of the code serves every format with this scheme.
 template <Scheme kScheme>
-[[gnu::noinline]] void AddGroupToAll(const Group& group, const ActivationBlock* blocks, int tokens,
-                                     float* sums) {
-  AddGroup<kScheme>(group, blocks, tokens, sums);
+[[gnu::noinline]] void AddGroupToAll(const Group& group, const QuantizedPass& pass, int64_t index,
+                                     PanelSums& sums) {
+  AddGroup<kScheme>(group, pass.blocks + index * pass.tokens, pass.tokens,
+                    reinterpret_cast<float*>(&sums));
+  for (int word = 0; word * 64 < pass.tokens; ++word) {
+    for (uint64_t bits = pass.has_remainder[index].words[word]; bits != 0; bits &= bits - 1) {
+      const int token = word * 64 + __builtin_ctzll(bits);
+      AddGroup<kScheme, 1>(group, pass.remainders + index * pass.tokens + token, 1,
+                           sums.tokens[token]);
+    }
+  }
 }
 
 // A Format names its GGUF Block, its kScheme and its kPack function, and reads a strip of a packed
@@ -163,8 +171,8 @@ class MulMatQ {
 
   // A whole block further on, because its first group may need its last bytes.
   static WEFT_INLINE void Prefetch(const std::byte* block, int group) {
-    // Otherwise the compiler gathers all of a block's prefetches into one burst, which stalls.
-    asm volatile("" ::: "memory");
+    CompilerBarrier();  // Or all of a block's prefetches would be gathered into a burst that
+                        // stalls.
     constexpr int kGroupBytes = kBlockBytes / kGroups;
     WEFT_UNROLL
     for (int line = 0; line < kGroupBytes; line += 64) {
@@ -178,28 +186,42 @@ class MulMatQ {
       WEFT_UNROLL
       for (int quad = 0; quad < kQuads; ++quad)
         group.levels[quad][strip] = packed.Levels(strip, quad);
-      group.scales[strip] = packed.ScalesOf(strip);
+      // Field by field: a copy of the whole would also write those that the scheme lacks.
+      const Scales scales = packed.ScalesOf(strip);
+      group.scales[strip].scale = scales.scale;
+      WEFT_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        if (i < kScheme.minimums) group.scales[strip].minimums[i] = scales.minimums[i];
+        if (kScheme.has_multipliers) group.scales[strip].multipliers[i] = scales.multipliers[i];
+      }
+    }
+  }
+
+  static WEFT_INLINE void AddToOne(PackedGroup<Format> group, const ActivationBlock& block,
+                                   Floats (&totals)[kStrips]) {
+    Ints dots[1][kStrips];
+    DotGroup<kScheme>(group, &block, dots);
+    WEFT_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      totals[strip] = InRegister(
+          AddScaled<kScheme>(dots[0][strip], group.ScalesOf(strip), block, totals[strip]));
     }
   }
 
   // Levels go from memory to the multiplier in registers.
   static void MultiplyOne(const PanelProduct& product, PanelSums& sums) {
-    Floats totals[kStrips] = {};
+    const QuantizedPass pass = product.quantized;
+    const int64_t groups = product.columns / ActivationBlock::kSize;
     const std::byte* block = product.panel;
-    const ActivationBlock* activations = product.blocks;
-    for (int64_t left = product.columns / Format::Block::kSize; left > 0;
-         --left, block += kBlockBytes) {
+    Floats totals[kStrips] = {};
+    for (int64_t first = 0; first < groups; first += kGroups, block += kBlockBytes) {
       WEFT_UNROLL
-      for (int index = 0; index < kGroups; ++index, ++activations) {
-        Prefetch(block, index);
-        // costs.
-        const PackedGroup<Format> group = {block, index};
-        Ints dots[1][kStrips];
-        DotGroup<kScheme>(group, activations, dots);
-        WEFT_UNROLL
-        for (int strip = 0; strip < kStrips; ++strip) {
-          totals[strip] = InRegister(AddScaled<kScheme>(dots[0][strip], group.ScalesOf(strip),
-                                                        *activations, totals[strip]));
+      for (int i = 0; i < kGroups; ++i) {
+        Prefetch(block, i);
+        AddToOne({block, i}, pass.blocks[first + i], totals);
+        if (pass.has_remainder[first + i].words[0] != 0) [[unlikely]] {
+          CompilerBarrier();  // Or the usual path would spill its levels for this one.
+          AddToOne({block, i}, pass.remainders[first + i], totals);
         }
       }
     }
@@ -210,18 +232,16 @@ class MulMatQ {
 
   // Each group is unpacked once for all tokens, whose blocks then stream by in memory order.
   static void MultiplyMany(const PanelProduct& product, PanelSums& sums) {
-    const int tokens = product.tokens;
-    std::memset(sums.tokens, 0, tokens * sizeof(sums.tokens[0]));
+    const int64_t groups = product.columns / ActivationBlock::kSize;
     const std::byte* block = product.panel;
-    const ActivationBlock* activations = product.blocks;
-    for (int64_t left = product.columns / Format::Block::kSize; left > 0;
-         --left, block += kBlockBytes) {
+    std::memset(sums.tokens, 0, product.tokens * sizeof(sums.tokens[0]));
+    for (int64_t first = 0; first < groups; first += kGroups, block += kBlockBytes) {
       WEFT_UNROLL
-      for (int index = 0; index < kGroups; ++index, activations += tokens) {
-        Prefetch(block, index);
+      for (int i = 0; i < kGroups; ++i) {
+        Prefetch(block, i);
         Group group;
-        Unpack({block, index}, group);
-        AddGroupToAll<kScheme>(group, activations, tokens, reinterpret_cast<float*>(&sums));
+        Unpack({block, i}, group);
+        AddGroupToAll<kScheme>(group, product.quantized, first + i, sums);
       }
     }
   }

@@ -8,6 +8,10 @@
 namespace weft::cpu::WEFT_ISA {
 namespace {
 
+// A block gets a remainder if its scale is this many times the mean of its row's. In SmolLM2 that
+// is about one block in twenty, and they hold about two thirds of the harm that rounding does.
+constexpr float kCoarseRatio = 2.5F;
+
 void QuantizeBlock(const float* values, ActivationBlock& block) {
   // Compared as integers, NaN is the largest magnitude, so it reaches the scale and every output.
   Ints magnitudes = {};
@@ -76,9 +80,25 @@ void RotateAdjacent(const float* cosines, const float* sines, int64_t pairs, flo
 
 }  // namespace
 
-void Quantize(const float* row, int64_t columns, ActivationBlock* blocks, int64_t stride) {
-  for (int64_t i = 0; i < columns / ActivationBlock::kSize; ++i) {
-    QuantizeBlock(row + i * ActivationBlock::kSize, blocks[i * stride]);
+void Quantize(const float* row, int64_t columns, int token, const QuantizedPass& pass) {
+  constexpr int kSize = ActivationBlock::kSize;
+  const int64_t count = columns / kSize;
+  float scales = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    ActivationBlock& block = pass.blocks[i * pass.tokens + token];
+    QuantizeBlock(row + i * kSize, block);
+    scales += block.scale;
+  }
+  const float coarse = kCoarseRatio * scales / static_cast<float>(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const ActivationBlock& block = pass.blocks[i * pass.tokens + token];
+    if (!(block.scale > coarse)) continue;
+    float lost[kSize];
+    for (int j = 0; j < kSize; ++j)
+      lost[j] = row[i * kSize + j] - block.scale * static_cast<float>(block.levels[j]);
+    QuantizeBlock(lost, pass.remainders[i * pass.tokens + token]);
+    __atomic_fetch_or(&pass.has_remainder[i].words[token / 64], uint64_t{1} << (token % 64),
+                      __ATOMIC_RELAXED);
   }
 }
 

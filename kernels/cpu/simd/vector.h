@@ -78,6 +78,9 @@ WEFT_INLINE Vector MaxOfLanes(Vector x) {
   return Max(x, SwapLanes<1>(x));
 }
 
+// The compiler moves no memory access across this, and keeps no loaded value.
+WEFT_INLINE void CompilerBarrier() { asm volatile("" ::: "memory"); }
+
 // Adding this to a float below 2^22 rounds it to an integer, which lands in the sum's low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
