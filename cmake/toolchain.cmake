@@ -11,6 +11,12 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# A target's files compile in batches, because parsing the headers of Protobuf, gRPC or GoogleTest
+# costs the compiler and clang-tidy more than most files do. Their file-local names must therefore
+# differ. Turn it off for quicker rebuilds of one file.
+option(CMAKE_UNITY_BUILD "Compile each target's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 find_program(WEFT_CCACHE ccache)
 if(WEFT_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base directory, two checkouts share their cache entries.

@@ -20,6 +20,7 @@ endforeach()
 weft_library(weft_messages SOURCES ${message_sources} PUBLIC protobuf::libprotobuf)
 target_include_directories(weft_messages SYSTEM PUBLIC ${generated})
 target_compile_options(weft_messages PRIVATE -w)
+set_target_properties(weft_messages PROPERTIES UNITY_BUILD OFF)  # protoc reuses file-local names.
 
 weft_library(weft_services SOURCES ${service_sources} PUBLIC weft_messages gRPC::grpc++)
 target_compile_options(weft_services PRIVATE -w -O1)

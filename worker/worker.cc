@@ -22,13 +22,12 @@ constexpr Duration kJoinInterval = std::chrono::milliseconds(300);
 // One incarnation: a call to the coordinator, and whatever the worker holds during it.
 class Incarnation {
  public:
-  Incarnation(const WorkerResources& resources, LinkFactory& links)
-      : resources_(resources), links_(links) {}
+  Incarnation(const WorkerOptions& options, LinkFactory& links)
+      : options_(options), links_(links) {}
 
   // Returns why the call ended.
-  absl::Status Run(const Address& coordinator, const internal::Hello& hello,
-                   const std::stop_token& stop) {
-    const auto stub = internal::Control::NewStub(OpenChannel(coordinator));
+  absl::Status Run(const internal::Hello& hello, const std::stop_token& stop) {
+    const auto stub = internal::Control::NewStub(OpenChannel(options_.coordinator));
     grpc::ClientContext context;
     const auto attachment = pump_.Attach(context);
     const std::stop_callback cancel(stop, [&] { pump_.Cancel(); });
@@ -51,11 +50,7 @@ class Incarnation {
   void Obey(internal::CoordinatorMessage message) {
     switch (message.message_case()) {
       case internal::CoordinatorMessage::kAssignment:
-        // The old shard goes first: there may not be memory for both.
-        Replace(nullptr);
-        Replace(std::make_unique<ShardRunner>(
-            message.assignment(), resources_, links_,
-            [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
+        Start(std::move(*message.mutable_assignment()));
         break;
       case internal::CoordinatorMessage::kPlan:
         if (runner_) runner_->Enqueue(std::move(*message.mutable_plan()));
@@ -72,6 +67,19 @@ class Incarnation {
     }
   }
 
+  void Start(internal::Assignment assignment) {
+    absl::StatusOr<Address> next = Address::Parse(assignment.next().address());
+    if (next.ok() && next->IsWildcard()) {
+      next->host = options_.coordinator.host;
+      assignment.mutable_next()->set_address(next->ToString());
+    }
+    // The old shard goes first: there may not be memory for both.
+    Replace(nullptr);
+    Replace(std::make_unique<ShardRunner>(
+        std::move(assignment), options_.resources, links_,
+        [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
+  }
+
   // The old runner is destroyed after the lock is released, so heartbeats go on meanwhile.
   void Replace(std::unique_ptr<ShardRunner> runner) {
     const std::lock_guard lock(mutex_);
@@ -85,7 +93,7 @@ class Incarnation {
     pump_.Send(std::move(message));
   }
 
-  const WorkerResources& resources_;
+  const WorkerOptions& options_;
   LinkFactory& links_;
   StreamPump<internal::WorkerMessage, internal::CoordinatorMessage> pump_;
   std::mutex mutex_;  // Held to change `runner_`, and to use it from the heartbeat's thread.
@@ -96,7 +104,8 @@ class Incarnation {
 internal::Hello MakeHello(const WorkerOptions& options, const Address& listening,
                           const std::string& local_host) {
   Address advertised = options.advertise.value_or(listening);
-  if (advertised.IsWildcard()) advertised.host = local_host;
+  const bool beside_coordinator = local_host == "127.0.0.1" || local_host == "::1";
+  if (advertised.IsWildcard() && !beside_coordinator) advertised.host = local_host;
   if (advertised.port == 0) advertised.port = listening.port;
   char host[256] = {};
   gethostname(host, sizeof host - 1);
@@ -125,12 +134,13 @@ absl::Status RunWorker(const WorkerOptions& options, const std::stop_token& stop
     absl::Status ended = local_host.status();
     if (local_host.ok()) {
       if (!listener) {
-        WEFT_ASSIGN_OR_RETURN(listener,
-                              ListenForGrpcLinks(options.listen.value_or(Address{*local_host, 0})));
+        // The children of a coordinator that listens on every interface do the same.
+        const Address on_the_way = {
+            options.coordinator.IsWildcard() ? options.coordinator.host : *local_host, 0};
+        WEFT_ASSIGN_OR_RETURN(listener, ListenForGrpcLinks(options.listen.value_or(on_the_way)));
       }
-      Incarnation incarnation(options.resources, *listener->links);
-      ended = incarnation.Run(options.coordinator,
-                              MakeHello(options, listener->address, *local_host), stop);
+      Incarnation incarnation(options, *listener->links);
+      ended = incarnation.Run(MakeHello(options, listener->address, *local_host), stop);
       if (incarnation.dismissal()) return FailedPrecondition("{}", *incarnation.dismissal());
     }
     if (!stop.stop_requested() && std::exchange(last_complaint, Message(ended)) != Message(ended)) {
