@@ -36,9 +36,11 @@ bool Spin(Condition ready) {
   return false;
 }
 
+}  // namespace
+
 // Lets threads wait for a condition on sequentially consistent atomics. Notifying costs one load
 // while nobody sleeps.
-class Signal {
+class SpinningSignal {
  public:
   template <typename Condition>
   void Await(Condition ready) {
@@ -60,8 +62,6 @@ class Signal {
   std::mutex mutex_;
   std::condition_variable changed_;
 };
-
-}  // namespace
 
 // A loop waits for its tasks, never for threads, so one that is asleep or descheduled delays
 // nothing. A thread reads `body` and `tasks` only while it holds an unfinished task, which keeps
@@ -87,8 +87,8 @@ struct ThreadPool::State {
   int64_t tasks = 0;
 
   alignas(kCacheLineBytes) std::atomic<bool> stopping = false;
-  Signal started;
-  Signal finished;
+  SpinningSignal started;
+  SpinningSignal finished;
   std::vector<std::thread> threads;
 };
 

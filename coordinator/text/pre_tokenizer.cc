@@ -67,6 +67,8 @@ constexpr PreTokenizerRules kRules[] = {
      .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekCjk, R"(\p{N})"}},
 };
 
+}  // namespace
+
 template <auto kFree>
 struct Freer {
   void operator()(auto* object) const { kFree(object); }
@@ -74,8 +76,6 @@ struct Freer {
 
 template <typename T, auto kFree>
 using Owned = std::unique_ptr<T, Freer<kFree>>;
-
-}  // namespace
 
 class PreTokenizer::Pattern {
  public:

@@ -7,15 +7,15 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import gguf
 import numpy as np
 import pytest
-from tiny_checkpoint import make_checkpoint
 
-WEFT = Path(os.environ.get("WEFT_BUILD_DIR", Path(__file__).parents[2] / "build")) / "weft"
+from tests.support.program import WEFT
+from tests.support.tiny_checkpoint import make_checkpoint
+
 PAGE = 2  # Entries in a page of a listing.
 
 

@@ -1,20 +1,19 @@
 """What `weft quantize` writes, read by the gguf package and run by llama.cpp."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import gguf
 import llama_cpp
 import numpy as np
 import pytest
-import tiny_checkpoint as tiny
 import tokenizers
 from gguf import GGMLQuantizationType as Type
-from tiny_checkpoint import make_checkpoint
 
-WEFT = Path(os.environ.get("WEFT_BUILD_DIR", Path(__file__).parents[2] / "build")) / "weft"
+from tests.support import llama
+from tests.support import tiny_checkpoint as tiny
+from tests.support.program import output_of, refusal_of, run
+from tests.support.tiny_checkpoint import make_checkpoint
+
 TOKENS = [int(token) for token in np.random.default_rng(2).integers(4, 290, 100)]
 TEXTS = [tiny.CORPUS, "The weft's 12345 themes,\n\n  there\tthé 织 🧵", "theme1234the"]
 
@@ -23,15 +22,8 @@ ROUNDINGS = tiny.LAYERS * (4 * tiny.WIDTH + tiny.INNER + len(TOKENS)) + tiny.WID
 TOLERANCE = ROUNDINGS * 2.0**-24
 
 
-def run(*arguments, text=""):
-    return subprocess.run(
-        [WEFT, *arguments], input=text, capture_output=True, text=True, timeout=60, check=False
-    )
-
-
 def quantize(source, output, kind="F32"):
-    result = run("quantize", source, output, kind)
-    assert result.returncode == 0, result.stderr
+    output_of("quantize", source, output, kind)
     return output
 
 
@@ -46,10 +38,9 @@ def convert(tmp_path):
 @pytest.fixture
 def refusal(tmp_path):
     def refusal(checkpoint):
-        result = run("quantize", checkpoint.write(tmp_path / "tiny"), tmp_path / "out", "F16")
-        assert result.returncode == 1
+        error = refusal_of("quantize", checkpoint.write(tmp_path / "tiny"), tmp_path / "out", "F16")
         assert not (tmp_path / "out").exists()
-        return result.stderr
+        return error
 
     return refusal
 
@@ -63,10 +54,7 @@ def tensors(path):
 
 
 def llama_logits(path):
-    f32 = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
-    model = llama_cpp.Llama(str(path), n_ctx=128, logits_all=True, verbose=False, **f32)
-    model.eval(TOKENS)
-    return model.scores[: len(TOKENS)]
+    return llama.logits(llama.load(path, 128, llama_cpp.GGML_TYPE_F32), TOKENS)
 
 
 def distance(logits, expected):
@@ -205,7 +193,7 @@ def assert_same_tokens(path, tokenizer, texts):
     for text in texts:
         ids = list(expected.encode(text).ids)
         assert model.tokenize(text.encode(), special=True) == ids, text
-        assert json.loads(run("tokenize", "--special", "-m", path, text=text).stdout) == ids, text
+        assert json.loads(run("tokenize", "--special", "-m", path, stdin=text).stdout) == ids, text
 
 
 @pytest.mark.parametrize("name", PRE_TOKENIZERS)

@@ -1,14 +1,13 @@
 """Weft's tensor codecs against the `gguf` package, bit for bit."""
 
-import os
 import subprocess
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 
-BUILD = Path(os.environ.get("WEFT_BUILD_DIR", Path(__file__).parents[2] / "build"))
+from tests.support.program import BUILD
+
 ENCODED = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
 DECODED = [*ENCODED, "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 

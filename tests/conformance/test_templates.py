@@ -15,7 +15,8 @@ import jinja2.nodes
 import jinja2.sandbox
 import pytest
 
-BUILD = Path(os.environ.get("WEFT_BUILD_DIR", Path(__file__).parents[2] / "build"))
+from tests.support.program import BUILD
+
 PROBE = BUILD / "tests/coordinator/text/text_probe"
 CONFORMANCE = os.environ.get("WEFT_CONFORMANCE_DIR")
 PUBLISHED = sorted(Path(CONFORMANCE, "conformance/templates").iterdir()) if CONFORMANCE else []

@@ -1,19 +1,18 @@
 """Weft's byte-level tokenizers against the `tokenizers` package."""
 
 import json
-import os
 import random
 import subprocess
 import unicodedata
 from collections import Counter
 from itertools import pairwise
-from pathlib import Path
 
 import gguf
 import pytest
 from tokenizers import Tokenizer
 
-BUILD = Path(os.environ.get("WEFT_BUILD_DIR", Path(__file__).parents[2] / "build"))
+from tests.support.program import BUILD
+
 PROBE = BUILD / "tests/coordinator/text/text_probe"
 
 # From each family's tokenizer.json.

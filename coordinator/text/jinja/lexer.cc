@@ -11,8 +11,6 @@
 namespace weft::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 // Each comes before any that it starts with.
 constexpr std::string_view kSymbols[] = {"//", "**", "==", "!=", "<=", ">=", "+", "-", "*",
                                          "/",  "%",  "~",  "<",  ">",  "=",  "(", ")", "[",

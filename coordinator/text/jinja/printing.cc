@@ -12,8 +12,6 @@
 namespace weft::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 std::string FloatText(double value) {
   if (std::isnan(value)) return "nan";
   std::string text = fmt::format("{}", value);

@@ -14,8 +14,6 @@
 namespace weft::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 utf8proc_category_t Category(char32_t point) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(point));
 }

@@ -12,6 +12,8 @@
 
 namespace weft::jinja {
 
+inline constexpr size_t kNowhere = std::string_view::npos;
+
 enum class Side { kLeft, kRight, kBoth };
 enum class Case { kLower, kUpper, kCapitalized, kTitleMethod, kTitleFilter };
 
