@@ -1,5 +1,9 @@
 # Every dependency is a system package. Nothing is vendored or downloaded.
 
+# A conda environment that is merely on the PATH must not mix its Protobuf with the system's gRPC.
+# To build against one, name it in CMAKE_PREFIX_PATH.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 # Newer Protobuf releases ship a CMake package; Debian 12's needs CMake's own module.
