@@ -3,7 +3,8 @@ weft_test(kernels_test
   LIBRARIES weft_kernels)
 
 # An inline function that was compiled with AVX2 could be the copy that the linker keeps.
-if(TARGET weft_simd_avx2)
+# Sanitized builds inline less, and run only where they were built.
+if(TARGET weft_simd_avx2 AND NOT WEFT_SANITIZE)
   add_test(NAME avx2_symbols_test
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${CMAKE_NM} weft::cpu::avx2::
             $<TARGET_OBJECTS:weft_simd_avx2>

@@ -10,9 +10,15 @@
 
 #include WEFT_ISA_HEADER
 
+// WEFT_UNROLL marks loops whose arrays of vectors are meant to be registers. Under a sanitizer, the
+// unrolled kernels would take many minutes to compile.
+#ifdef WEFT_SANITIZED
+#define WEFT_INLINE inline
+#define WEFT_UNROLL
+#else
 #define WEFT_INLINE inline __attribute__((always_inline))
-// For loops whose arrays of vectors are meant to be registers.
 #define WEFT_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace weft::cpu::WEFT_ISA {
 
