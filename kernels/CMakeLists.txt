@@ -21,8 +21,8 @@ function(weft_instruction_set name)
   target_link_libraries(weft_simd_${name} PRIVATE weft_quant)
   target_compile_definitions(weft_simd_${name} PRIVATE
     WEFT_ISA=${name} WEFT_ISA_HEADER="kernels/cpu/simd/vector_${name}.h")
-  if(WEFT_SANITIZE)
-    target_compile_definitions(weft_simd_${name} PRIVATE WEFT_SANITIZED)
+  if(WEFT_SANITIZE OR name STREQUAL portable)
+    target_compile_definitions(weft_simd_${name} PRIVATE WEFT_ROLLED_LOOPS)
   endif()
   # Optimized in every build type: cpu/simd/vector.h says why shared functions must be inlined.
   target_compile_options(weft_simd_${name} PRIVATE -O2 ${ARGN})

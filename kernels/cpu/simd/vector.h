@@ -10,9 +10,9 @@
 
 #include WEFT_ISA_HEADER
 
-// WEFT_UNROLL marks loops whose arrays of vectors are meant to be registers. Under a sanitizer, the
-// unrolled kernels would take many minutes to compile.
-#ifdef WEFT_SANITIZED
+// WEFT_UNROLL marks loops whose arrays of vectors are meant to be registers. Under a sanitizer or
+// over the portable operations, the unrolled kernels would take minutes to compile.
+#ifdef WEFT_ROLLED_LOOPS
 #define WEFT_INLINE inline
 #define WEFT_UNROLL
 #else
