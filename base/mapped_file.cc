@@ -31,6 +31,12 @@ MappedFile::~MappedFile() {
   close(descriptor_);
 }
 
+absl::StatusOr<int64_t> MappedFile::ModificationTime() const {
+  struct stat info {};
+  if (fstat(descriptor_, &info) != 0) return ErrnoError("cannot examine " + path_);
+  return info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec;
+}
+
 absl::Status MappedFile::Read(int64_t offset, std::span<std::byte> into) const {
   while (!into.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, into.data(), into.size(), offset));

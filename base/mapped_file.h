@@ -26,6 +26,9 @@ class MappedFile {
   // against this process, and a file that shrank or a failing disk is an error, not a SIGBUS.
   absl::Status Read(int64_t offset, std::span<std::byte> into) const;
 
+  // In nanoseconds, as it is now.
+  absl::StatusOr<int64_t> ModificationTime() const;
+
  private:
   MappedFile(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
 

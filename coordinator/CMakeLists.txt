@@ -6,6 +6,7 @@ weft_library(weft_engine
     cluster/membership.cc
     cluster/pipeline.cc
     cluster/placement.cc
+    cluster/selection.cc
     engine.cc
     generate.cc
     request_reader.cc

@@ -17,14 +17,14 @@ namespace weft {
 namespace {
 
 constexpr Duration kTickInterval = std::chrono::milliseconds(100);
-// Workers' results come through the same server, and one can hold all the logits of a reply.
-constexpr int kMostRequestBytes = 512 << 20;
+// Above the limit on a prompt, so that passing that one gets a message of Weft's own.
+constexpr int kMostRequestBytes = 64 << 20;
 
 class GrpcCoordinator final : public Coordinator {
  public:
   GrpcCoordinator(std::unique_ptr<ServedModel> model, const ClusterOptions& options)
       : model_(std::move(model)),
-        engine_(model_->spec(), model_->assignment(), options,
+        engine_(model_->spec(), model_->welcome(), options,
                 [this](bool serving) { SetHealth(serving); }),
         services_(MakeGrpcServices(*model_, engine_)),
         ticker_([this](const std::stop_token& stop) {

@@ -25,11 +25,11 @@ absl::Status CheckTokens(const internal::StepResult& result, int vocabulary) {
 
 }  // namespace
 
-Engine::Engine(const ModelSpec& spec, internal::Assignment model, ClusterOptions options,
+Engine::Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options,
                std::function<void(bool)> on_serving)
     : vocabulary_(spec.vocabulary),
       on_serving_(std::move(on_serving)),
-      cluster_(spec, std::move(model), std::move(options)) {
+      cluster_(spec, std::move(welcome), std::move(options)) {
   Settle();
 }
 
@@ -67,10 +67,13 @@ void Engine::Stop(const absl::Status& cause) {
 absl::StatusOr<Engine::Ticket> Engine::Submit(Request request,
                                               const std::function<bool()>& abandoned) {
   std::unique_lock lock(mutex_);
-  for (const Time start = Clock::now(); !scheduler_;) {
-    const bool starting = cluster_.state() == v1::ClusterStatus::STATE_WAITING &&
-                          !cluster_.has_served() && Clock::now() < start + kWaitForFirstWorkers;
-    if (!starting && cluster_.state() != v1::ClusterStatus::STATE_LOADING)
+  const Time start = Clock::now();
+  const uint64_t epoch = cluster_.epoch();
+  while (!scheduler_) {
+    const bool first_start = !cluster_.has_served() && Clock::now() < start + kWaitForFirstWorkers;
+    // Three tries are enough to be rid of a newcomer that cannot be linked.
+    const bool hopeful = (first_start || cluster_.placing()) && cluster_.epoch() <= epoch + 3;
+    if (!hopeful || cluster_.state() == v1::ClusterStatus::STATE_STOPPED)
       return cluster_.WhyNotServing();
     if (abandoned()) return Cancelled("the request was abandoned");
     settled_.wait_for(lock, std::chrono::milliseconds(100));
@@ -129,7 +132,8 @@ void Engine::Settle() {
     scheduler_.emplace(SchedulerOptions{.epoch = pipeline->epoch(),
                                         .limits = placement.limits,
                                         .stages = static_cast<int>(placement.shards.size()),
-                                        .context_tokens = placement.context_tokens});
+                                        .context_tokens = placement.context_tokens,
+                                        .vocabulary = vocabulary_});
     on_serving_(true);
     settled_.notify_all();
   }

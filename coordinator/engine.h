@@ -25,7 +25,7 @@ class Engine {
   };
 
   // `on_serving` is told of each change in whether requests can be served. It must not call back.
-  Engine(const ModelSpec& spec, internal::Assignment model, ClusterOptions options,
+  Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options,
          std::function<void(bool)> on_serving);
 
   Incarnation WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerChannel> channel);
@@ -36,8 +36,8 @@ class Engine {
   // Fails every request, now and from now on.
   void Stop(const absl::Status& cause);
 
-  // Waits for the model while it is loading, and briefly for the first workers, unless `abandoned`
-  // says that nobody is waiting for the answer any more.
+  // Waits while the model is being placed and loaded, and briefly for the first workers, unless
+  // `abandoned` says that nobody is waiting for the answer any more.
   absl::StatusOr<Ticket> Submit(Request request, const std::function<bool()>& abandoned);
   void Cancel(RequestId id);
 

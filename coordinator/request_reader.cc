@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/status.h"
-#include "base/units.h"
 #include "proto/sampling.h"
 
 namespace weft {
@@ -11,8 +10,6 @@ namespace {
 
 constexpr int kMostStops = 64;
 constexpr size_t kLongestStop = 1024;
-// Updates wait in the coordinator's memory for a client that is slow to read them.
-constexpr int64_t kMostLogitBytes = 256 * kMiB;
 
 absl::StatusOr<std::vector<Token>> ReadTokens(std::string_view field,
                                               const google::protobuf::RepeatedField<int32_t>& ids,
@@ -49,18 +46,6 @@ absl::Status CheckStops(const v1::GenerateRequest& request) {
   return absl::OkStatus();
 }
 
-absl::Status CheckLogitBytes(const Request& request, const ModelSpec& spec) {
-  const int64_t prompt = std::ssize(request.prompt);
-  const int64_t rows = request.max_tokens.value_or(spec.max_context) +
-                       std::max<int64_t>(prompt - request.score_from.value_or(prompt), 0);
-  const int64_t most_rows = kMostLogitBytes / (spec.vocabulary * int64_t{sizeof(float)});
-  if (!request.setup.logits() || rows <= most_rows) return absl::OkStatus();
-  return InvalidArgument(
-      "logits were asked for {} tokens, but a reply holds those of {}: lower max_tokens or raise "
-      "score_prompt_from",
-      rows, most_rows);
-}
-
 }  // namespace
 
 absl::StatusOr<Request> ReadRequest(const ServedModel& model, const v1::GenerateRequest& request) {
@@ -78,7 +63,6 @@ absl::StatusOr<Request> ReadRequest(const ServedModel& model, const v1::Generate
   if (request.has_max_tokens()) read.max_tokens = request.max_tokens();
   if (request.has_score_prompt_from()) read.score_from = std::max(request.score_prompt_from(), 1U);
   if (!request.ignore_eos()) read.end_tokens = model.end_tokens();
-  WEFT_RETURN_IF_ERROR(CheckLogitBytes(read, model.spec()));
   return read;
 }
 

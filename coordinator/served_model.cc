@@ -71,12 +71,12 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   model->description_.set_has_chat_template(model->chat_format_.ok());
   if (tokenizer.bos()) model->description_.set_bos_token_id(*tokenizer.bos());
 
-  internal::Assignment& assignment = model->assignment_;
-  assignment.set_model_path(std::filesystem::absolute(file->path()).string());
-  assignment.set_fingerprint(model->description_.fingerprint());
-  assignment.set_rope_scaling(options.rope.scaling);
-  assignment.set_rope_factor(options.rope.factor);
-  assignment.set_rope_original_context(options.rope.original_context);
+  internal::Welcome& welcome = model->welcome_;
+  welcome.set_model_path(std::filesystem::absolute(file->path()).string());
+  welcome.set_fingerprint(model->description_.fingerprint());
+  welcome.set_rope_scaling(options.rope.scaling);
+  welcome.set_rope_factor(options.rope.factor);
+  welcome.set_rope_original_context(options.rope.original_context);
   return model;
 }
 

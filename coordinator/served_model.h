@@ -30,8 +30,7 @@ class ServedModel {
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
   // Without the context, which depends on the placement.
   const v1::Model& description() const { return description_; }
-  // The fields that tell a worker which model to load.
-  const internal::Assignment& assignment() const { return assignment_; }
+  const internal::Welcome& welcome() const { return welcome_; }
 
   absl::StatusOr<std::vector<Token>> EncodeText(std::string_view text, EncodeOptions options) const;
   absl::StatusOr<std::vector<Token>> EncodeChat(const v1::Chat& chat) const;
@@ -45,7 +44,7 @@ class ServedModel {
   // A model without a usable template still completes text, so this error is for chats only.
   absl::StatusOr<std::unique_ptr<ChatFormat>> chat_format_;
   v1::Model description_;
-  internal::Assignment assignment_;
+  internal::Welcome welcome_;
 };
 
 }  // namespace weft

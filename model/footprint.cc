@@ -29,6 +29,10 @@ int64_t LinearBytes(const LinearSpec& linear) {
 
 }  // namespace
 
+int64_t MostReturnedLogitRows(int vocabulary) {
+  return std::max<int64_t>(2 * kMiB / (vocabulary * kFloatBytes), 1);
+}
+
 int64_t ActivationWidths::WidestInput() const { return std::max({residual, queries, inner}); }
 
 ActivationWidths MeasureActivations(const ModelSpec& spec) {
@@ -85,7 +89,10 @@ int64_t ScratchBytes(const ModelSpec& spec, const StepLimits& limits, int thread
   const int64_t on_host = (3 + limits.steps_in_flight) * widths.residual + widths.angles;
   // A block of logits, a row of them on the host before and after penalties, and the sampler's
   // candidates.
-  const int64_t logits = has_head ? int64_t{kLogitRows + 4} * spec.vocabulary : 0;
+  // Returned rows are queued and copied as residuals are.
+  const int64_t logit_rows =
+      kLogitRows + 4 + (1 + limits.steps_in_flight) * MostReturnedLogitRows(spec.vocabulary);
+  const int64_t logits = has_head ? logit_rows * spec.vocabulary : 0;
   return (limits.step_tokens * (on_device + on_host) + logits) * kFloatBytes +
          WorkspaceBytes(spec, limits.step_tokens, threads) + kProgramBytes;
 }

@@ -27,6 +27,9 @@ struct StepLimits {
 // The head computes the logits of this many rows at a time.
 inline constexpr int kLogitRows = 32;
 
+// A step returns whole rows of logits, to those who ask for them, for at most this many tokens.
+int64_t MostReturnedLogitRows(int vocabulary);
+
 // The widest that any layer makes each kind of activation, in floats for a token.
 struct ActivationWidths {
   int64_t residual = 0;

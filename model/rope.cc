@@ -49,6 +49,9 @@ absl::Status ApplyRopeOverride(const RopeOverride& wanted, RopeSpec& rope) {
                              wanted.scaling);
     }
   }
+  if (wanted.original_context != 0 && rope.scaling != RopeScaling::kYarn) {
+    return InvalidArgument("--yarn-orig-ctx needs YaRN scaling");
+  }
   return absl::OkStatus();
 }
 

@@ -14,6 +14,8 @@ namespace {
 // for the other direction, and for cleaning up.
 constexpr int kPingIntervalMilliseconds = 5000;
 constexpr int kPingTimeoutMilliseconds = 15000;
+// Clients are other people's programs, and get more time.
+constexpr int kClientPingMilliseconds = 120000;
 
 }  // namespace
 
@@ -57,6 +59,9 @@ absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings,
   builder.SetMaxReceiveMessageSize(settings.max_request_bytes);
   // By default a second server could bind the same port and silently take half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // A handler that is writing to a client which has vanished must not wait for ever.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kClientPingMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kClientPingMilliseconds);
   // Clients may ping as often as they like, with or without a call.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);

@@ -12,6 +12,7 @@ weft_library(weft_stage
 
 weft_library(weft_worker
   SOURCES
+    checked_model.cc
     link/grpc_link.cc
     shard_runner.cc
     worker.cc

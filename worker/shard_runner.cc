@@ -13,15 +13,6 @@ namespace {
 
 constexpr Duration kLinkCheckTimeout = std::chrono::seconds(20);
 
-absl::StatusOr<std::unique_ptr<gguf::ModelFile>> OpenSameModel(const std::string& path,
-                                                               const std::string& fingerprint) {
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<gguf::ModelFile> file, gguf::ModelFile::Open(path));
-  WEFT_ASSIGN_OR_RETURN(const std::string found, file->Fingerprint());
-  if (found == fingerprint) return file;
-  return FailedPrecondition("{} is not the coordinator's model: its fingerprint is {}, not {}",
-                            path, found, fingerprint);
-}
-
 StageOptions ReadStageOptions(const internal::Assignment& assignment, int threads) {
   return {
       .epoch = assignment.epoch(),
@@ -36,8 +27,11 @@ StageOptions ReadStageOptions(const internal::Assignment& assignment, int thread
 }  // namespace
 
 ShardRunner::ShardRunner(internal::Assignment assignment, const WorkerResources& resources,
-                         LinkFactory& links, Report report)
-    : assignment_(std::move(assignment)), resources_(resources), report_(std::move(report)) {
+                         CheckedModel& model, LinkFactory& links, Report report)
+    : assignment_(std::move(assignment)),
+      resources_(resources),
+      model_(model),
+      report_(std::move(report)) {
   if (assignment_.has_next()) {
     previous_ = links.Accept(assignment_.previous());
     absl::StatusOr<std::unique_ptr<Link>> next = links.Dial(assignment_.next());
@@ -85,19 +79,15 @@ absl::Status ShardRunner::Run() {
 
   phase_ = internal::Fault::PHASE_LOADING;
   const Time start = Clock::now();
-  const std::string& path =
-      resources_.model_path.empty() ? assignment_.model_path() : resources_.model_path;
-  WEFT_ASSIGN_OR_RETURN(const auto file, OpenSameModel(path, assignment_.fingerprint()));
-  WEFT_ASSIGN_OR_RETURN(const ModelSpec spec,
-                        ReadModelSpec(*file, {assignment_.rope_scaling(), assignment_.rope_factor(),
-                                              assignment_.rope_original_context()}));
   WEFT_ASSIGN_OR_RETURN(const auto backend, resources_.make_backend(assignment_.mul_mat_q()));
   const StageOptions options = ReadStageOptions(assignment_, resources_.threads);
   const auto observe = [&](int64_t bytes) {
     loaded_bytes_ += bytes;
     return CheckNotStopped();
   };
-  WEFT_ASSIGN_OR_RETURN(const auto stage, Stage::Load(*file, spec, *backend, options, observe));
+  WEFT_ASSIGN_OR_RETURN(const auto stage,
+                        Stage::Load(model_.file(), model_.spec(), *backend, options, observe));
+  WEFT_RETURN_IF_ERROR(model_.Recheck());
   LogInfo("loaded layers {}-{}: {} in {:.2f} s", options.layers.first, options.layers.end() - 1,
           FormatBytes(loaded_bytes_), ToSeconds(Clock::now() - start));
   internal::WorkerMessage loaded;
@@ -107,6 +97,8 @@ absl::Status ShardRunner::Run() {
   phase_ = internal::Fault::PHASE_RUNNING;
   while (true) {
     WEFT_ASSIGN_OR_RETURN(internal::StepPlan plan, plans_.Pop());
+    // The first stage goes on reading the file, for its embeddings.
+    if (options.layers.first == 0) WEFT_RETURN_IF_ERROR(model_.Recheck());
     WEFT_RETURN_IF_ERROR(RunStep(*stage, std::move(plan)));
   }
 }
@@ -130,6 +122,7 @@ absl::Status ShardRunner::CheckLinks() {
     WEFT_RETURN_IF_ERROR(link.Receive(parcel_of(key), kLinkCheckTimeout));
     if (key != peer.link_key())
       return DataLoss("the link with worker {} changes data", peer.name());
+    phase_ = internal::Fault::PHASE_ACCEPTING;
   }
   return absl::OkStatus();
 }

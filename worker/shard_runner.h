@@ -3,12 +3,12 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <string>
 #include <thread>
 
 #include "base/mailbox.h"
 #include "kernels/backend.h"
 #include "weft/internal/control.pb.h"
+#include "worker/checked_model.h"
 #include "worker/link/link.h"
 
 namespace weft {
@@ -19,7 +19,6 @@ class Stage;
 struct WorkerResources {
   std::function<absl::StatusOr<std::unique_ptr<Backend>>(bool mul_mat_q)> make_backend;
   int threads = 1;
-  std::string model_path;  // Its own copy, or empty for the path that the coordinator has.
 };
 
 // A worker's part in one epoch, on a thread of its own: link up, load the shard, and run steps
@@ -29,9 +28,9 @@ class ShardRunner {
   // Takes Loaded, results and at most one Fault, on the runner's thread. It must not block.
   using Report = std::function<void(internal::WorkerMessage)>;
 
-  // `resources` and `links` must outlive the runner.
-  ShardRunner(internal::Assignment assignment, const WorkerResources& resources, LinkFactory& links,
-              Report report);
+  // The references must outlive the runner, which has `model` to itself.
+  ShardRunner(internal::Assignment assignment, const WorkerResources& resources,
+              CheckedModel& model, LinkFactory& links, Report report);
   ~ShardRunner();
 
   void Enqueue(internal::StepPlan plan) { plans_.Push(std::move(plan)); }
@@ -46,6 +45,7 @@ class ShardRunner {
 
   const internal::Assignment assignment_;
   const WorkerResources& resources_;
+  CheckedModel& model_;
   const Report report_;
 
   // Set by the constructor. A lone stage has neither.
@@ -54,7 +54,7 @@ class ShardRunner {
   absl::Status dialled_;
 
   Mailbox<internal::StepPlan> plans_;
-  internal::Fault::Phase phase_ = internal::Fault::PHASE_LINKING;
+  internal::Fault::Phase phase_ = internal::Fault::PHASE_DIALLING;
   std::atomic<bool> stopped_ = false;
   std::atomic<int64_t> loaded_bytes_ = 0;
   std::atomic<int64_t> steps_ = 0;

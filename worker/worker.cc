@@ -49,8 +49,11 @@ class Incarnation {
  private:
   void Obey(internal::CoordinatorMessage message) {
     switch (message.message_case()) {
+      case internal::CoordinatorMessage::kWelcome:
+        if (!model_) CheckModel(message.welcome());
+        break;
       case internal::CoordinatorMessage::kAssignment:
-        Start(std::move(*message.mutable_assignment()));
+        if (model_) Start(std::move(*message.mutable_assignment()));
         break;
       case internal::CoordinatorMessage::kPlan:
         if (runner_) runner_->Enqueue(std::move(*message.mutable_plan()));
@@ -67,6 +70,14 @@ class Incarnation {
     }
   }
 
+  void CheckModel(const internal::Welcome& welcome) {
+    absl::StatusOr<CheckedModel> model = CheckedModel::Open(welcome, options_.model_path);
+    internal::WorkerMessage answer;
+    answer.mutable_model_check()->set_error(Message(model.status()));
+    if (model.ok()) model_ = *std::move(model);
+    pump_.Send(std::move(answer));
+  }
+
   void Start(internal::Assignment assignment) {
     absl::StatusOr<Address> next = Address::Parse(assignment.next().address());
     if (next.ok() && next->IsWildcard()) {
@@ -76,7 +87,7 @@ class Incarnation {
     // The old shard goes first: there may not be memory for both.
     Replace(nullptr);
     Replace(std::make_unique<ShardRunner>(
-        std::move(assignment), options_.resources, links_,
+        std::move(assignment), options_.resources, *model_, links_,
         [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
   }
 
@@ -96,6 +107,7 @@ class Incarnation {
   const WorkerOptions& options_;
   LinkFactory& links_;
   StreamPump<internal::WorkerMessage, internal::CoordinatorMessage> pump_;
+  std::optional<CheckedModel> model_;
   std::mutex mutex_;  // Held to change `runner_`, and to use it from the heartbeat's thread.
   std::unique_ptr<ShardRunner> runner_;
   std::optional<std::string> dismissal_;

@@ -18,7 +18,8 @@ struct WorkerOptions {
   std::optional<Address> listen;
   // What other workers are told, by default where it listens. Port 0 stands for its real port.
   std::optional<Address> advertise;
-  std::string name;  // By default, the host's name and the process id.
+  std::string name;        // By default, the host's name and the process id.
+  std::string model_path;  // Its own copy, or empty for the path that the coordinator has.
   std::string device;
   int64_t memory_bytes = 0;
   bool spare = false;

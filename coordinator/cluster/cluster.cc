@@ -13,43 +13,46 @@ namespace {
 // arrive before the model is placed again, and paces the retries of a fault that persists.
 constexpr Duration kPauseAfterFailure = std::chrono::milliseconds(500);
 
-std::vector<Capacity> Capacities(const std::vector<const Member*>& members) {
-  std::vector<Capacity> capacities;
+void WarnOfCompromises(const Selection& selection, const std::vector<const Member*>& members,
+                       const std::optional<Promise>& promise) {
+  const internal::Hello& first = selection.stages.front()->hello;
   for (const Member* member : members) {
-    const internal::Hello& hello = member->hello;
-    capacities.push_back({"worker " + hello.name(), static_cast<int64_t>(hello.memory_bytes()),
-                          static_cast<int>(hello.threads())});
+    if (std::ranges::count(selection.stages, member) == 0) {
+      if (!member->hello.spare())
+        LogWarning("{} gets no layers: too little memory, or too few layers", member->Label());
+    } else if (member->hello.device() != first.device()) {
+      LogWarning("{} is on {} and worker {} on {}, so the last bits of results depend on the split",
+                 member->Label(), member->hello.device(), first.name(), first.device());
+    }
   }
-  return capacities;
+  if (const int64_t context = selection.placement.context_tokens;
+      promise && context < promise->context_tokens) {
+    LogWarning("these workers hold a context of only {} tokens, not {}", context,
+               promise->context_tokens);
+  }
 }
 
 }  // namespace
 
-Cluster::Cluster(const ModelSpec& spec, internal::Assignment model, ClusterOptions options)
+Cluster::Cluster(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options)
     : spec_(spec),
-      common_(std::move(model)),
+      welcome_(std::move(welcome)),
       options_(std::move(options)),
       membership_(options_.lease),
-      place_at_(Time()) {
-  common_.set_mul_mat_q(options_.mul_mat_q);
-  // Workers wait longer than the coordinator, which can tell which of them is at fault.
-  common_.set_step_timeout_seconds(2 * ToSeconds(options_.step_timeout));
-}
+      place_at_(Time()) {}
 
 Incarnation Cluster::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now) {
   const Member& member = membership_.Join(std::move(hello), std::move(channel), now);
   const Incarnation incarnation = member.incarnation;
   if (const uint32_t version = member.hello.protocol_version();
       version != internal::PROTOCOL_VERSION) {
-    const absl::Status mismatch =
-        FailedPrecondition("{} speaks protocol {}, but the coordinator speaks {}", member.Label(),
-                           version, int{internal::PROTOCOL_VERSION});
-    if (!has_served_) Stop(mismatch);
-    Dismiss(member, mismatch);
-    return incarnation;
+    Dismiss(member, FailedPrecondition("{} speaks protocol {}, but the coordinator speaks {}",
+                                       member.Label(), version, int{internal::PROTOCOL_VERSION}));
+  } else {
+    internal::CoordinatorMessage message;
+    *message.mutable_welcome() = welcome_;
+    member.channel->Send(std::move(message));
   }
-  LogInfo("{} joined", member.Label());
-  if (!place_at_) place_at_ = now;
   return incarnation;
 }
 
@@ -63,6 +66,10 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
   Member* member = membership_.Find(incarnation);
   if (member == nullptr) return std::nullopt;
   membership_.Renew(*member, now);
+  if (message.has_model_check()) {
+    OnModelCheck(*member, message.model_check(), now);
+    return std::nullopt;
+  }
   if (!pipeline_ || !pipeline_->Has(*member)) return std::nullopt;
 
   // A message that is absent has epoch 0, and one from an earlier epoch means nothing now.
@@ -82,31 +89,49 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
   return std::nullopt;
 }
 
+void Cluster::OnModelCheck(Member& member, const internal::ModelCheck& check, Time now) {
+  if (!check.error().empty()) {
+    return Dismiss(member, FailedPrecondition("{} was refused: {}", member.Label(), check.error()));
+  }
+  LogInfo("{} joined", member.Label());
+  member.has_model = true;
+  // The user's own plan stands for as long as its workers do.
+  const bool follows_plan =
+      pipeline_ && membership_.epoch() == 1 && !options_.placement.layers.empty();
+  if (!place_at_ && !follows_plan) place_at_ = now;
+}
+
 void Cluster::OnLoaded(const Member& member) {
   pipeline_->MarkLoaded(member);
   if (!pipeline_->loaded()) return;
   for (const Member* stage : pipeline_->stages())
     membership_.Find(stage->incarnation)->has_served = true;
-  has_served_ = true;
+  if (!promise_)
+    promise_ = Promise{std::ssize(pipeline_->stages()), pipeline_->placement().context_tokens};
   failure_ = absl::OkStatus();
+  failed_links_.clear();
   LogInfo("epoch {} is serving", pipeline_->epoch());
 }
 
 void Cluster::OnFault(const Member& member, const internal::Fault& fault, Time now) {
-  // Whoever would make the next epoch fail in the same way must go. Nobody can tell which end of a
-  // link is to blame, so there it is the newcomers.
-  std::vector<const Member*> culprits;
-  for (const Member* stage : pipeline_->stages()) {
-    if (fault.phase() == internal::Fault::PHASE_LOADING
-            ? stage == &member
-            : fault.phase() == internal::Fault::PHASE_LINKING && has_served_ &&
-                  !stage->has_served) {
-      culprits.push_back(stage);
-    }
-  }
+  const Member* culprit = Blame(member, fault.phase());
   const absl::Status cause = Unavailable("{} failed: {}", member.Label(), fault.message());
   Fail(cause, now);
-  for (const Member* culprit : culprits) Dismiss(*culprit, cause);
+  if (culprit != nullptr) Dismiss(*culprit, cause);
+}
+
+// The worker that would make every later epoch fail in the same way, if there is one.
+const Member* Cluster::Blame(const Member& reporter, internal::Fault::Phase phase) {
+  if (phase == internal::Fault::PHASE_LOADING) return &reporter;
+  if (phase == internal::Fault::PHASE_RUNNING) return nullptr;
+  const bool dialled = phase == internal::Fault::PHASE_DIALLING;
+  const Member& from = pipeline_->Neighbour(reporter, dialled ? 0 : -1);
+  const Member& to = pipeline_->Neighbour(reporter, dialled ? 1 : 0);
+  // The first time, one end may just have died. Between workers that have served, it is a fault of
+  // the network, which may heal.
+  if (failed_links_.emplace(from.incarnation, to.incarnation).second) return nullptr;
+  if (!to.has_served) return &to;
+  return from.has_served ? nullptr : &from;
 }
 
 void Cluster::Lose(const Member& member, std::string_view how, Time now) {
@@ -123,7 +148,8 @@ void Cluster::Lose(const Member& member, std::string_view how, Time now) {
 }
 
 void Cluster::Dismiss(const Member& member, const absl::Status& reason) {
-  if (!stopped_) LogWarning("dismissed {}: {}", member.Label(), Message(reason));
+  if (!has_served()) Stop(reason);
+  if (!stopped_) LogWarning("dismissed worker {}: {}", member.hello.name(), Message(reason));
   internal::CoordinatorMessage message;
   message.mutable_dismissal()->set_reason(Message(reason));
   member.channel->Send(std::move(message));
@@ -131,7 +157,7 @@ void Cluster::Dismiss(const Member& member, const absl::Status& reason) {
 }
 
 void Cluster::Fail(const absl::Status& cause, Time now) {
-  if (!has_served_) return Stop(cause);
+  if (!has_served()) return Stop(cause);
   LogError("epoch {} is over: {}", membership_.epoch(), Message(cause));
   pipeline_.reset();
   failure_ = cause;
@@ -146,6 +172,11 @@ void Cluster::Stop(const absl::Status& cause) {
 }
 
 void Cluster::Advance(Time now, bool idle) {
+  // After a long gap, it is this process that was suspended, and could have heard nobody.
+  if (now - std::exchange(last_advance_, now) > options_.lease / 2) {
+    membership_.RenewAll(now);
+    if (pipeline_) pipeline_->MarkProgress(now);
+  }
   for (const Incarnation incarnation : membership_.Expired(now)) {
     Lose(*membership_.Find(incarnation),
          fmt::format("it has been silent for {} s", ToSeconds(options_.lease)), now);
@@ -159,42 +190,41 @@ void Cluster::Advance(Time now, bool idle) {
     Place(now);
 }
 
-// Every worker but the spares. Spares stand in for workers that were lost.
-absl::StatusOr<Placement> Cluster::Choose(std::vector<const Member*>& stages) const {
-  stages = membership_.InStageOrder();
-  const auto is_spare = [](const Member* member) { return member->hello.spare(); };
-  const auto spares = std::ranges::stable_partition(stages, std::not_fn(is_spare));
-  std::vector<const Member*> unused(spares.begin(), spares.end());
-  stages.resize(stages.size() - unused.size());
-  while (true) {
-    absl::StatusOr<Placement> placement =
-        PlanPlacement(spec_, Capacities(stages), options_.placement);
-    const bool enough = placement.ok() && std::ssize(stages) >= options_.expected_workers;
-    if (enough || !has_served_ || unused.empty()) return placement;
-    stages.push_back(unused.front());
-    unused.erase(unused.begin());
+absl::StatusOr<Selection> Cluster::Select(const std::vector<const Member*>& members) {
+  if (promise_) {
+    PlacementOptions automatic = options_.placement;
+    automatic.layers.clear();
+    return SelectBest(spec_, members, automatic, *promise_);
   }
+  const int64_t joined =
+      std::ranges::count_if(members, [](const Member* member) { return !member->hello.spare(); });
+  if (joined < options_.expected_workers)
+    return Unavailable("{} of {} workers have joined", joined, options_.expected_workers);
+  absl::StatusOr<Selection> selection = SelectAll(spec_, members, options_.placement);
+  if (!selection.ok() && options_.expected_workers > 0) Stop(selection.status());
+  return selection;
 }
 
 void Cluster::Place(Time now) {
   place_at_.reset();
-  std::vector<const Member*> stages;
-  absl::StatusOr<Placement> placement = Choose(stages);
-  if (!has_served_ && std::ssize(stages) < options_.expected_workers) {
-    obstacle_ =
-        Unavailable("{} of {} workers have joined", stages.size(), options_.expected_workers);
-  } else if (!placement.ok() && !has_served_ && options_.expected_workers > 0) {
-    Stop(placement.status());
-  } else if (!placement.ok()) {
-    if (!stages.empty()) LogWarning("cannot use these workers: {}", Message(placement.status()));
-    obstacle_ = placement.status();
-  } else if (!pipeline_ || pipeline_->stages() != stages) {
-    pipeline_.reset();
-    for (const Member* stage : stages) membership_.Find(stage->incarnation)->heartbeat.Clear();
-    common_.set_epoch(membership_.RaiseEpoch());
-    pipeline_.emplace(std::move(stages), *std::move(placement), common_, now);
-  }
-  if (pipeline_) obstacle_ = absl::OkStatus();
+  std::vector<const Member*> members = membership_.InStageOrder();
+  std::erase_if(members, [](const Member* member) { return !member->has_model; });
+  absl::StatusOr<Selection> selection = Select(members);
+  if (stopped_) return;
+  obstacle_ = selection.status();
+  if (!selection.ok()) return;
+  WarnOfCompromises(*selection, members, promise_);
+  if (pipeline_ && pipeline_->stages() == selection->stages) return;
+
+  pipeline_.reset();
+  for (const Member* stage : selection->stages)
+    membership_.Find(stage->incarnation)->heartbeat.Clear();
+  internal::Assignment common;
+  common.set_epoch(membership_.RaiseEpoch());
+  common.set_mul_mat_q(options_.mul_mat_q);
+  // Workers wait longer than the coordinator, which can tell which of them is at fault.
+  common.set_step_timeout_seconds(2 * ToSeconds(options_.step_timeout));
+  pipeline_.emplace(std::move(selection->stages), std::move(selection->placement), common, now);
 }
 
 v1::ClusterStatus::State Cluster::state() const {

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -9,6 +11,7 @@
 #include "coordinator/cluster/membership.h"
 #include "coordinator/cluster/pipeline.h"
 #include "coordinator/cluster/placement.h"
+#include "coordinator/cluster/selection.h"
 #include "model/spec.h"
 #include "weft/internal/control.pb.h"
 #include "weft/v1/cluster.pb.h"
@@ -34,8 +37,8 @@ struct ClusterOptions {
 // placed again as soon as it fits.
 class Cluster {
  public:
-  // `model` has the fields of an assignment that say which model to load. `spec` must outlive this.
-  Cluster(const ModelSpec& spec, internal::Assignment model, ClusterOptions options);
+  // `spec` must outlive this.
+  Cluster(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options);
 
   // What an incarnation says or does after it is lost or dismissed is ignored.
   Incarnation Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now);
@@ -44,7 +47,7 @@ class Cluster {
   std::optional<internal::StepResult> Receive(Incarnation incarnation,
                                               internal::WorkerMessage message, Time now);
   // Checks the deadlines, and places the model if that is due. Workers that joined a serving
-  // cluster get their share once it is `idle`.
+  // cluster get their share once it is `idle`. Call it many times in a lease.
   void Advance(Time now, bool idle);
 
   // Ends the epoch.
@@ -55,25 +58,32 @@ class Cluster {
   // Null unless requests can be served, and then why not.
   Pipeline* serving() { return pipeline_ && pipeline_->loaded() ? &*pipeline_ : nullptr; }
   absl::Status WhyNotServing() const;
-  bool has_served() const { return has_served_; }
+  // A placement is due or is loading.
+  bool placing() const { return place_at_ || pipeline_; }
+  bool has_served() const { return promise_.has_value(); }
+  uint64_t epoch() const { return membership_.epoch(); }
   v1::ClusterStatus Status() const;
 
  private:
   void Place(Time now);
-  absl::StatusOr<Placement> Choose(std::vector<const Member*>& stages) const;
+  absl::StatusOr<Selection> Select(const std::vector<const Member*>& members);
+  void OnModelCheck(Member& member, const internal::ModelCheck& check, Time now);
   void OnLoaded(const Member& member);
   void OnFault(const Member& member, const internal::Fault& fault, Time now);
+  const Member* Blame(const Member& reporter, internal::Fault::Phase phase);
   void Lose(const Member& member, std::string_view how, Time now);
   void Dismiss(const Member& member, const absl::Status& reason);
 
   const ModelSpec& spec_;
-  internal::Assignment common_;
+  const internal::Welcome welcome_;
   const ClusterOptions options_;
   Membership membership_;
   std::optional<Pipeline> pipeline_;
 
-  std::optional<Time> place_at_;  // Set when the members or the pipeline have changed.
-  bool has_served_ = false;
+  std::optional<Time> place_at_;    // Set when the members or the pipeline have changed.
+  std::optional<Promise> promise_;  // Set once it has served.
+  std::set<std::pair<Incarnation, Incarnation>> failed_links_;  // Since it last did.
+  Time last_advance_;
   bool stopped_ = false;
   absl::Status failure_;   // What ended the last epoch, until another serves.
   absl::Status obstacle_;  // Why there is no new one yet.

@@ -47,11 +47,13 @@ std::vector<const Member*> Membership::InStageOrder() const {
   return ordered;
 }
 
-std::vector<Incarnation> Membership::Expired(Time now) {
-  const bool suspended = now - std::exchange(last_check_, now) > lease_ / 2;
+void Membership::RenewAll(Time now) {
+  for (auto& [incarnation, member] : members_) Renew(member, now);
+}
+
+std::vector<Incarnation> Membership::Expired(Time now) const {
   std::vector<Incarnation> expired;
-  for (auto& [incarnation, member] : members_) {
-    if (suspended) Renew(member, now);
+  for (const auto& [incarnation, member] : members_) {
     if (member.lease_end <= now) expired.push_back(incarnation);
   }
   return expired;

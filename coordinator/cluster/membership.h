@@ -22,6 +22,7 @@ struct Member {
   std::shared_ptr<WorkerChannel> channel;
   internal::Heartbeat heartbeat;
   Time lease_end;
+  bool has_model = false;
   bool has_served = false;
 
   // "worker NAME at ADDRESS", for messages.
@@ -43,9 +44,8 @@ class Membership {
   std::vector<const Member*> InStageOrder() const;
 
   void Renew(Member& member, Time now) const { member.lease_end = now + lease_; }
-  // Those whose leases have run out. Call it many times in a lease: a long gap is taken to mean
-  // that this process was suspended and could not have heard them, so it renews every lease.
-  std::vector<Incarnation> Expired(Time now);
+  void RenewAll(Time now);
+  std::vector<Incarnation> Expired(Time now) const;
 
   uint64_t epoch() const { return epoch_; }
   uint64_t RaiseEpoch() { return ++epoch_; }
@@ -55,7 +55,6 @@ class Membership {
   std::map<Incarnation, Member> members_;
   Incarnation last_incarnation_ = 0;
   uint64_t epoch_ = 0;
-  Time last_check_;
 };
 
 }  // namespace weft

@@ -52,6 +52,11 @@ Pipeline::~Pipeline() {
 
 bool Pipeline::Has(const Member& member) const { return std::ranges::count(stages_, &member) > 0; }
 
+const Member& Pipeline::Neighbour(const Member& stage, int offset) const {
+  const int64_t index = std::ranges::find(stages_, &stage) - stages_.begin();
+  return *stages_[(index + offset + stages_.size()) % stages_.size()];
+}
+
 void Pipeline::Submit(const internal::StepPlan& plan, Time now) {
   if (submitted_ == completed_) last_progress_ = now;
   submitted_ = plan.step();

@@ -14,7 +14,7 @@ namespace weft {
 // destroys it, which releases every worker. Its members must outlive it.
 class Pipeline {
  public:
-  // Sends each worker `common`, which has the epoch and the model, with its own part added.
+  // Sends each worker `common`, which has the epoch and the settings, with its own part added.
   Pipeline(std::vector<const Member*> stages, Placement placement,
            const internal::Assignment& common, Time now);
   Pipeline(const Pipeline&) = delete;
@@ -25,6 +25,8 @@ class Pipeline {
   const Placement& placement() const { return placement_; }
   const std::vector<const Member*>& stages() const { return stages_; }
   bool Has(const Member& member) const;
+  // The stage that is `offset` places further round the ring: -1, 0 or 1.
+  const Member& Neighbour(const Member& stage, int offset) const;
 
   void MarkLoaded(const Member& member) { std::erase(loading_, &member); }
   bool loaded() const { return loading_.empty(); }

@@ -7,6 +7,22 @@
 #include "base/units.h"
 
 namespace weft {
+namespace {
+
+// Updates wait in the coordinator's memory for a client that is slow to read them.
+absl::Status CheckLogitBytes(const Request& request, int64_t max_tokens, int vocabulary) {
+  const int64_t prompt = std::ssize(request.prompt);
+  const int64_t rows =
+      max_tokens + std::max<int64_t>(prompt - request.score_from.value_or(prompt), 0);
+  const int64_t most_rows = 256 * kMiB / (vocabulary * int64_t{sizeof(float)});
+  if (!request.setup.logits() || rows <= most_rows) return absl::OkStatus();
+  return InvalidArgument(
+      "logits were asked for {} tokens, but a reply holds those of {}: lower max_tokens or raise "
+      "score_prompt_from",
+      rows, most_rows);
+}
+
+}  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options), slots_(options.limits.slots), pages_(options.limits.pages) {}
@@ -22,6 +38,7 @@ absl::Status Scheduler::Add(RequestId id, Request request) {
     return ResourceExhausted("the queue is full, with {} requests", queued_.size());
   }
   const int64_t max_tokens = std::min(request.max_tokens.value_or(room), room);
+  WEFT_RETURN_IF_ERROR(CheckLogitBytes(request, max_tokens, options_.vocabulary));
   queued_.emplace(id, Sequence(std::move(request), max_tokens));
   return absl::OkStatus();
 }
@@ -34,7 +51,8 @@ void Scheduler::Remove(RequestId id) {
 std::optional<internal::StepPlan> Scheduler::Plan() {
   if (std::ssize(in_flight_) >= options_.limits.steps_in_flight) return std::nullopt;
   Admit();
-  Draft draft = {.budget = options_.limits.step_tokens};
+  Draft draft = {.budget = options_.limits.step_tokens,
+                 .logit_rows = MostReturnedLogitRows(options_.vocabulary)};
   draft.plan.set_epoch(options_.epoch);
   draft.plan.set_step(planned_steps_ + 1);
   AddDecodes(draft, /*may_stall=*/false);
@@ -90,9 +108,13 @@ void Scheduler::AddPrefills(Draft& draft) {
 }
 
 void Scheduler::Append(Draft& draft, RequestId id, Sequence& sequence) {
-  const int64_t count = std::min(sequence.Gap(), draft.budget);
+  int64_t count = std::min(sequence.Gap(), draft.budget);
+  if (sequence.wants_logits())
+    count = std::min(count, sequence.TokensBeforeOutputs() + draft.logit_rows);
+  if (count == 0) return;
   draft.participants.push_back(
       {id, sequence.Plan(draft.plan.step(), count, *draft.plan.add_sequences())});
+  if (sequence.wants_logits()) draft.logit_rows -= draft.participants.back().outputs();
   draft.budget -= count;
   computed_tokens_ += count;
 }

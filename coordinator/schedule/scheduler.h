@@ -21,6 +21,7 @@ struct SchedulerOptions {
   StepLimits limits;
   int stages = 1;
   int64_t context_tokens = 0;  // The pool holds at least this many.
+  int vocabulary = 1;
   int max_queued = 1024;
 };
 
@@ -57,6 +58,7 @@ class Scheduler {
     internal::StepPlan plan;
     std::vector<Participant> participants;
     int64_t budget;
+    int64_t logit_rows;  // That it may still return.
   };
 
   void Admit();

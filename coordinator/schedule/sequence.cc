@@ -26,6 +26,11 @@ int64_t Sequence::Gap() const {
   return std::min(reachable, needed) - computed_;
 }
 
+int64_t Sequence::TokensBeforeOutputs() const {
+  const int64_t first_predicted = next_to_score_ < prompt_tokens_ ? next_to_score_ : known();
+  return std::max<int64_t>(first_predicted - 1 - computed_, 0);
+}
+
 int64_t Sequence::PagesLacking() const {
   return DivideRoundingUp(std::max(known(), computed_ + 1), kPageTokens) - std::ssize(pages_);
 }

@@ -25,6 +25,9 @@ class Sequence {
 
   // How many tokens a step could compute now.
   int64_t Gap() const;
+  // How many of them come before the first that has an output.
+  int64_t TokensBeforeOutputs() const;
+  bool wants_logits() const { return request_.setup.logits(); }
   // At most one known token is left to compute.
   bool decoding() const { return computed_ + 1 >= known(); }
   // Its next token is being sampled by a step in flight.

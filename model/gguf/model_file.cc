@@ -151,6 +151,14 @@ absl::Status ModelFile::Read(const TensorInfo& tensor, int64_t offset,
   return shards_[tensor.shard]->Read(tensor.offset + offset, into);
 }
 
+absl::StatusOr<std::vector<int64_t>> ModelFile::ModificationTimes() const {
+  std::vector<int64_t> times;
+  for (const auto& shard : shards_) {
+    WEFT_ASSIGN_OR_RETURN(times.emplace_back(), shard->ModificationTime());
+  }
+  return times;
+}
+
 absl::StatusOr<std::string> ModelFile::Fingerprint() const {
   // Each piece is hashed with the hash so far as its seed, so order and boundaries both count.
   uint64_t hash = 0;

@@ -51,6 +51,9 @@ class ModelFile {
   // tensor table and samples from every tensor. The model's name and sharding make no difference.
   absl::StatusOr<std::string> Fingerprint() const;
 
+  // Of each shard, as they are now.
+  absl::StatusOr<std::vector<int64_t>> ModificationTimes() const;
+
  private:
   ModelFile() = default;
 

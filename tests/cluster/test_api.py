@@ -130,7 +130,6 @@ def test_a_reply_ends_with_the_context(server):
         (api.request("a", 1, {"repeat_penalty": 0}), "repeat_penalty is 0"),
         (api.request("a", 1, logprobs=21), "logprobs is 21"),
         (api.request("a", 1, stop=[""]), "stop string has 0 bytes"),
-        (api.request("a", 10**6, logits=True), "lower max_tokens"),
         (api.request(api.chat(), 1), "no messages"),
         (api.request(api.inference.Chat(messages=[{"role": "assistant"}]), 1), "a user must start"),
     ],

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 from tests.support import api
+from tests.support.processes import PATIENCE, wait_until
 from tests.support.program import SOURCE, WEFT, output_of, refusal_of
 from tests.support.proxy import free_address
 from tests.support.tiny_model import TOKENS, byte_tokens
@@ -29,6 +31,24 @@ def test_run_is_the_same_request_here_or_on_a_server(server, tiny):
 
     assert reply("-m", tiny, "--local-workers", 3, "[a, b] $(x) {}") == expected
     assert reply("--server", server.address, "-", input=b"[a, b] $(x) {}") == expected
+
+
+def test_ctrl_c_stops_a_reply_but_not_the_chat(processes, tiny):
+    server = processes.serve(tiny)
+    keyboard, terminal = os.openpty()
+    command = [WEFT, "chat", "--server", server.address, "--ignore-eos"]
+    chat = subprocess.Popen(command, stdin=terminal, stdout=subprocess.DEVNULL)
+    try:
+        for _ in range(2):
+            os.write(keyboard, b"hello\n")
+            wait_until(lambda: server.status().load.running_requests == 1)
+            chat.send_signal(signal.SIGINT)
+            server.await_idle()
+        os.write(keyboard, b"\x04")
+        assert chat.wait(PATIENCE) == 0
+        assert server.status().load.computed_tokens < 32768
+    finally:
+        chat.kill()
 
 
 def test_status(server):
@@ -113,7 +133,9 @@ def test_perplexity_scores_the_second_half_of_each_window(server, tiny, tmp_path
         ("plan -m MODEL --devices cpu:lots", '"lots" is not a size'),
         ("perplexity -m MODEL -f /dev/null", "fewer than a window of 512"),
         ("perplexity -m MODEL -f MODEL", "UTF-8"),
-        ("bench -m MODEL --ctx 64 -p 0 -n 100", "the context was full"),
+        ("bench -m MODEL --ctx 64 -p 0 -n 100", "tg100 needs a context of 101"),
+        ("run --server 127.0.0.1:1 --no-mul-mat-q hello", "--no-mul-mat-q cannot change a server"),
+        ("run -m MODEL --yarn-orig-ctx 64 hello", "needs YaRN"),
     ],
 )
 def test_mistakes_are_named(tiny, command, message):

@@ -7,8 +7,8 @@ from tests.support import api
 from tests.support.processes import Processes, wait_until
 from tests.support.tiny_model import ALL_TYPES, TinyModel, random_tokens
 
-# Attention splits its keys every 512 at most, so the prompt crosses three splits' ends and decoding
-# crosses a fourth. The reply is longer than a page, so that it must grow into a new one.
+# Attention splits its keys every 256, so the prompt crosses the ends of seven splits and decoding
+# crosses an eighth. The reply is longer than a page, so that it must grow into a new one.
 PROMPT = random_tokens(2000, seed=1)
 REPLY = 70
 SAMPLING = {
@@ -54,7 +54,7 @@ def test_any_workers_and_threads(processes, model, alone, workers, threads):
     assert_same(server.generate(SUBJECT), alone)
 
 
-@pytest.mark.parametrize("chunk", [1, 2, 3, 5, 8, 9, 17, 33, 63, 65, 129, 513, 2048])
+@pytest.mark.parametrize("chunk", [1, 2, 3, 5, 8, 9, 17, 33, 63, 65, 129, 513, 1700])
 def test_any_prefill_chunk(processes, model, alone, chunk):
     server = processes.serve(model, "--step-tokens", chunk, "--threads", 1 + chunk % 2)
     assert_same(server.generate(SUBJECT), alone)

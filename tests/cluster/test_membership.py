@@ -152,7 +152,35 @@ def test_a_wrong_copy_is_refused(processes, tiny, wrong_copy):
 def test_a_wrong_copy_cannot_stop_a_serving_cluster(processes, tiny, wrong_copy, expected):
     server = processes.serve(tiny, workers=1)
     assert str(wrong_copy) in processes.join(server.address, "bad", "-m", wrong_copy).failure()
-    assert server.ready().generate(SHORT) == expected
+    assert server.generate(SHORT) == expected
+    assert server.status().epoch == 1
+
+
+def test_a_model_that_is_overwritten_stops_answering(processes, tiny, wrong_copy, expected):
+    path = shutil.copy(tiny, wrong_copy.with_name("served.gguf"))
+    server = processes.serve(path)
+    os.utime(path)
+    assert server.generate(SHORT) == expected
+    shutil.copy(wrong_copy, path)
+    assert str(path) in unavailable(lambda: server.generate(SHORT))
+
+
+def test_a_plan_and_a_deleted_file_do_not_hold_up_recovery(processes, tiny, tmp_path, expected):
+    path, plan = shutil.copy(tiny, tmp_path / "served.gguf"), tmp_path / "plan.json"
+    plan.write_text('{"workers": [{"layers": 1}, {"layers": 6}]}')
+    server = processes.serve(path, "--plan", plan)
+    os.remove(path)
+    os.kill(server.status().workers[0].pid, signal.SIGKILL)
+    wait_until(lambda: layers_of(server) == {"local-1": 7})
+    assert server.generate(SHORT) == expected
+
+
+def test_a_newcomer_that_cannot_be_linked_goes_alone(processes, tiny, expected):
+    server = processes.serve(tiny, "--memory", "1GiB")
+    bad = processes.join(server.address, "bad", "--advertise", free_address())
+    assert "link with worker bad" in bad.failure()
+    assert server.generate(SHORT) == expected
+    assert set(layers_of(server)) == {"local-0", "local-1"}
 
 
 def test_a_right_copy_may_be_anywhere(processes, tiny, tmp_path, expected):

@@ -20,14 +20,20 @@ struct FakeWorker final : WorkerChannel {
 
 class ClusterTest : public ::testing::Test {
  protected:
-  FakeWorker& Join(const std::string& name, uint32_t version = internal::PROTOCOL_VERSION) {
+  // By default it holds two of the model's four layers.
+  FakeWorker& Join(const std::string& name, int64_t mebibytes = 300, bool spare = false,
+                   uint32_t version = internal::PROTOCOL_VERSION) {
     internal::Hello hello;
     hello.set_protocol_version(version);
     hello.set_name(name);
     hello.set_address(name + ":1");
-    hello.set_memory_bytes(300 * kMiB);  // Two of the model's four layers.
+    hello.set_memory_bytes(mebibytes * kMiB);
+    hello.set_spare(spare);
     const auto& worker = workers_.emplace_back(std::make_shared<FakeWorker>());
     worker->incarnation = cluster_.Join(hello, worker, now_);
+    internal::WorkerMessage checked;
+    checked.mutable_model_check();
+    cluster_.Receive(worker->incarnation, checked, now_);
     cluster_.Advance(now_, idle_);
     return *worker;
   }
@@ -87,7 +93,7 @@ TEST_F(ClusterTest, StagesFormARing) {
 
 TEST_F(ClusterTest, AnotherProtocolStopsTheFirstStart) {
   Join("a");
-  EXPECT_TRUE(Join("old", 99).last.has_dismissal());
+  EXPECT_TRUE(Join("old", 300, false, 99).last.has_dismissal());
   EXPECT_EQ(cluster_.state(), v1::ClusterStatus::STATE_STOPPED);
   EXPECT_ERROR(cluster_.WhyNotServing(), "old:1 speaks protocol 99, but the coordinator speaks 1");
 }
@@ -105,6 +111,9 @@ TEST_F(ClusterTest, ASilentWorkerIsLostWhenItsLeaseEnds) {
 
 TEST_F(ClusterTest, ASuspendedCoordinatorBlamesNobody) {
   Serve();
+  internal::StepPlan plan;
+  plan.set_step(1);
+  cluster_.serving()->Submit(plan, now_);
   cluster_.Advance(now_ + seconds(600), idle_);
   EXPECT_OK(cluster_.WhyNotServing());
 }
@@ -151,16 +160,60 @@ TEST_F(ClusterTest, NothingFromAnEarlierEpochCounts) {
 TEST_F(ClusterTest, ANewcomerWaitsForIdlenessAndGoesIfItCannotBeLinked) {
   const auto [a, b] = Serve();
   idle_ = false;
-  const FakeWorker& c = Join("c");
+  FakeWorker& c = Join("c");
   Pass(seconds(10));
   EXPECT_FALSE(c.last.has_assignment());
   idle_ = true;
   Pass(seconds(1));
-  Report(b, c.last.assignment().epoch(), internal::Fault::PHASE_LINKING);
+  Report(b, cluster_.epoch(), internal::Fault::PHASE_DIALLING);
+  EXPECT_FALSE(c.last.has_dismissal());
+  Pass(seconds(1));
+  Report(c, cluster_.epoch(), internal::Fault::PHASE_ACCEPTING);
   EXPECT_TRUE(c.last.has_dismissal());
   Pass(seconds(1));
   FinishLoading();
   EXPECT_EQ(cluster_.serving()->stages().size(), 2);
+}
+
+TEST_F(ClusterTest, WorkersThatHaveServedOutliveABadNetwork) {
+  const auto [a, b] = Serve();
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    Report(a, cluster_.epoch(), internal::Fault::PHASE_DIALLING);
+    Pass(seconds(1));
+  }
+  FinishLoading();
+  EXPECT_OK(cluster_.WhyNotServing());
+}
+
+TEST_F(ClusterTest, ANewcomerThatWouldCostContextChangesNothing) {
+  Serve();
+  Join("too small for a layer", 50);
+  Join("too small for its cache", 140);
+  Pass(seconds(1));
+  EXPECT_EQ(cluster_.serving()->epoch(), 1);
+}
+
+TEST_F(ClusterTest, UselessWorkersDoNotHoldUpARecovery) {
+  Join("a", 1000);
+  const FakeWorker& b = Join("b");
+  FinishLoading();
+  Join("small", 8);
+  Join("small spare", 8, /*spare=*/true);
+  cluster_.Leave(b.incarnation, now_);
+  Pass(seconds(1));
+  FinishLoading();
+  ASSERT_OK(cluster_.WhyNotServing());
+  EXPECT_EQ(cluster_.serving()->stages().size(), 1);
+}
+
+TEST_F(ClusterTest, SurplusWorkersWaitTheirTurn) {
+  const auto [a, b] = Serve();
+  for (const char* name : {"c", "d", "e", "f"}) Join(name);
+  cluster_.Leave(a.incarnation, now_);
+  Pass(seconds(1));
+  FinishLoading();
+  ASSERT_OK(cluster_.WhyNotServing());
+  EXPECT_EQ(cluster_.serving()->stages().size(), 4);
 }
 
 }  // namespace weft::cluster_test

@@ -106,7 +106,8 @@ class Simulation {
       : random_(seed),
         options_{.limits = {Between(1, 100), Between(1, 5), Between(1, 8), Between(4, 12)},
                  .stages = Between(1, 4),
-                 .context_tokens = 256},
+                 .context_tokens = 256,
+                 .vocabulary = 100000},
         scheduler_(options_) {}
 
   v1::Load Run() {
@@ -142,6 +143,7 @@ class Simulation {
     for (Token& token : request.prompt) token = Between(0, 199);
     if (Between(0, 1) == 0) request.score_from = Between(1, 140);
     if (Between(0, 1) == 0) request.end_tokens = {Between(0, 199)};
+    request.setup.set_logits(Between(0, 2) == 0);
     request.forced.resize(Between(0, 3), 5);
     open_[id].expected = Expected(request, options_.context_tokens);
     EXPECT_OK(scheduler_.Add(id, std::move(request)));
@@ -234,6 +236,20 @@ TEST_F(TwoStages, ALongPromptNeitherStopsAStreamNorWaitsForIt) {
     EXPECT_LT(plan.sequences(0).sampled_in_step(), plan.step() - 1);
   }
   EXPECT_EQ(decoded, 10);
+}
+
+TEST(Scheduler, BoundsTheLogitsOfAStepAndOfAReply) {
+  constexpr int kVocabulary = 150000;
+  Scheduler scheduler(
+      {.limits = {128, 2, 4, 100}, .context_tokens = 4096, .vocabulary = kVocabulary});
+  Request request = {.prompt = std::vector<Token>(100), .score_from = 51};
+  request.setup.set_logits(true);
+  EXPECT_ERROR(scheduler.Add(1, request), "logits were asked for 4045 tokens");
+  request.max_tokens = 1;
+  ASSERT_OK(scheduler.Add(2, request));
+  const internal::SequenceStep step = scheduler.Plan()->sequences(0);
+  EXPECT_EQ(step.outputs_size(), MostReturnedLogitRows(kVocabulary));
+  EXPECT_EQ(step.tokens_size(), 50 + step.outputs_size());
 }
 
 TEST_F(TwoStages, RefusesWhatItCannotHoldOrDidNotAskFor) {

@@ -74,7 +74,7 @@ class Flags {
                });
   }
 
-  const std::vector<Flag>& all() const { return flags_; }
+  std::vector<Flag>& all() { return flags_; }
 
  private:
   std::string group_ = "Options";

@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 
 #include "CLI/CLI.hpp"
@@ -84,6 +85,8 @@ int Main(int argc, char** argv) {
 
   const CLI::App* chosen = app.get_subcommands().front();
   ConfigureLog(chosen->get_name(), level);
+  // gRPC would log, at length, failures that Weft reports in its own words.
+  if (level != LogLevel::kDebug) setenv("GRPC_VERBOSITY", "NONE", /*overwrite=*/0);
   absl::Status status = commands.at(chosen)->Run();
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     status.Update(ErrnoError("cannot write the output"));

@@ -50,7 +50,7 @@ void DeclareReplyFlags(Flags& flags, v1::GenerateRequest& request) {
   flags.Add("--stop", "TEXT", "End the reply before this; may be repeated",
             [&](const std::string& text) {
               request.add_stop(text);
-              return CheckUtf8(text);
+              return text.empty() ? InvalidArgument("it is empty") : CheckUtf8(text);
             });
   flags.Add("--ignore-eos", "", "Go on past the model's end tokens", [&](const std::string&) {
     request.set_ignore_eos(true);
@@ -73,19 +73,22 @@ absl::Status AddMessage(const std::string& role, const std::string& content,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> PrintReply(const Client& client, const v1::GenerateRequest& request) {
+absl::StatusOr<std::string> PrintReply(const Client& client, const v1::GenerateRequest& request,
+                                       const std::stop_token& stop) {
   const Time start = Clock::now();
   std::optional<Time> first_token;
   std::string text;
   v1::Usage usage;
-  const absl::Status status = client.GenerateStream(request, [&](const v1::GenerateResponse& part) {
-    if (!first_token) first_token = Clock::now();
-    Print(part.choices(0).text());
-    text += part.choices(0).text();
-    usage = part.usage();
-  });
+  const absl::Status status = client.GenerateStream(request,
+                                                    [&](const v1::GenerateResponse& part) {
+                                                      if (!first_token) first_token = Clock::now();
+                                                      Print(part.choices(0).text());
+                                                      text += part.choices(0).text();
+                                                      usage = part.usage();
+                                                    },
+                                                    {.stop = stop});
   if (first_token) Print("\n");
-  WEFT_RETURN_IF_ERROR(status);
+  if (!stop.stop_requested()) WEFT_RETURN_IF_ERROR(status);
   if (usage.completion_tokens() > 1) {
     LogInfo("prompt: {} tokens at {:.1f} a second; reply: {} tokens at {:.1f} a second",
             usage.prompt_tokens(), usage.prompt_tokens() / ToSeconds(*first_token - start),

@@ -2,21 +2,28 @@
 
 #include <csignal>
 #include <initializer_list>
+#include <mutex>
 #include <stop_token>
 #include <thread>
 
 namespace weft {
 
-// Turns the first of some signals into a stop request. Make it before any other thread, since
-// threads inherit the mask that keeps the signals for this one.
+// Lets signals stop a piece of work instead of the process. Make it before any other thread, since
+// threads inherit the mask that keeps the signals for this one. Thread-safe.
 class StopSignals {
  public:
   explicit StopSignals(std::initializer_list<int> signals);
 
-  std::stop_token token() const { return source_.get_token(); }
+  // The next signal requests a stop on this token. Any other ends the process as usual, so a user
+  // can always press Ctrl-C twice.
+  std::stop_token Arm();
+  void Disarm();
 
  private:
-  std::stop_source source_;
+  void Handle(int signal);
+
+  std::mutex mutex_;
+  std::stop_source source_{std::nostopstate};
   std::jthread waiter_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "client/client.h"
 #include "tools/weft/cluster_flags.h"
@@ -13,7 +15,8 @@ namespace weft {
 // as this object (-m). Either way they go through the client library.
 class Target {
  public:
-  void Declare(Flags& flags);
+  // With --server, the flags that would shape a cluster are refused, but for `also_for_servers`.
+  void Declare(Flags& flags, std::string_view also_for_servers = "");
 
   ClusterFlags& cluster_flags() { return cluster_flags_; }
   bool remote() const { return server_.has_value(); }
@@ -23,6 +26,7 @@ class Target {
  private:
   ClusterFlags cluster_flags_;
   std::optional<Address> server_;
+  std::string cluster_flag_given_;
   std::unique_ptr<LocalCluster> cluster_;
   std::optional<Client> client_;
 };

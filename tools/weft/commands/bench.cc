@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 #include <numeric>
 #include <random>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -27,7 +27,8 @@ struct Test {
   int steps = 1;
   int clients = 1;
 
-  int64_t tokens() const { return (int64_t{prompt_tokens} + steps - 1) * clients; }
+  int64_t context() const { return int64_t{prompt_tokens} + steps; }
+  int64_t tokens() const { return (context() - 1) * clients; }
 };
 
 struct Rate {
@@ -74,12 +75,7 @@ class Bench {
     for (const v1::GenerateRequest& request : requests) {
       replies.push_back(std::async(std::launch::async, [&] { return client_.Generate(request); }));
     }
-    for (auto& future : replies) {
-      WEFT_ASSIGN_OR_RETURN(const v1::GenerateResponse reply, future.get());
-      if (const int steps = reply.choices(0).tokens_size(); steps != test.steps) {
-        return InvalidArgument("the context was full after {} of {} tokens", steps, test.steps);
-      }
-    }
+    for (auto& reply : replies) WEFT_RETURN_IF_ERROR(reply.get().status());
     return test.tokens() / ToSeconds(Clock::now() - start);
   }
 
@@ -113,6 +109,13 @@ class BenchCommand final : public Command {
     WEFT_ASSIGN_OR_RETURN(const Client* client,
                           shape_ ? ConnectToRandomModel() : target_.Connect());
     WEFT_ASSIGN_OR_RETURN(const v1::Model model, client->GetModel());
+
+    for (const Test& test : tests) {
+      if (test.context() > model.context_tokens()) {
+        return InvalidArgument("{} needs a context of {} tokens, not {}", test.name, test.context(),
+                               model.context_tokens());
+      }
+    }
 
     Bench bench(*client, model);
     std::vector<std::vector<std::string>> table = {{"test", "tokens/s"}};
@@ -157,17 +160,22 @@ class BenchCommand final : public Command {
     return tests;
   }
 
-  // The file is removed as soon as the workers have it open.
+  // The file has no name once it is written, so it goes when this process does, however that is.
   absl::StatusOr<const Client*> ConnectToRandomModel() {
     std::string& path = target_.cluster_flags().model;
     if (!path.empty() || target_.remote())
       return InvalidArgument("give only one of --shape, -m and --server");
-    std::error_code ignored;
-    path = std::filesystem::temp_directory_path(ignored) /
-           fmt::format("weft-bench-{:x}.gguf", RandomBits());
+    std::error_code error;
+    const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
+    if (error)
+      return InvalidArgument("there is no folder for temporary files: {}", error.message());
+    const std::string name = folder / fmt::format("weft-bench-{:x}.gguf", RandomBits());
     WEFT_RETURN_IF_ERROR(
-        WriteRandomModel(*shape_, type_.empty() ? "Q4_0" : type_, /*seed=*/1, path));
-    const absl::Cleanup remove = [&] { unlink(path.c_str()); };
+        WriteRandomModel(*shape_, type_.empty() ? "Q4_0" : type_, /*seed=*/1, name));
+    const int descriptor = open(name.c_str(), O_RDONLY | O_CLOEXEC);
+    unlink(name.c_str());
+    if (descriptor < 0) return ErrnoError("cannot open " + name);
+    path = fmt::format("/proc/{}/fd/{}", getpid(), descriptor);
     return target_.Connect();
   }
 

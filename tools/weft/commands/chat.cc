@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "tools/weft/command.h"
 #include "tools/weft/reply.h"
+#include "tools/weft/signals.h"
 #include "tools/weft/target.h"
 
 namespace weft {
@@ -19,9 +20,11 @@ class ChatCommand final : public Command {
   }
 
   absl::Status Run() override {
+    StopSignals signals({SIGINT});
     WEFT_ASSIGN_OR_RETURN(const Client* client, target_.Connect());
     const bool interactive = isatty(STDIN_FILENO) != 0;
-    if (interactive) fmt::print(stderr, "/clear starts over. Ctrl-D leaves.\n");
+    if (interactive)
+      fmt::print(stderr, "Ctrl-C stops a reply. /clear starts over. Ctrl-D leaves.\n");
     v1::GenerateRequest conversation = opening_;
     while (true) {
       if (interactive) fmt::print(stderr, "> ");
@@ -31,7 +34,9 @@ class ChatCommand final : public Command {
       if (line == "/clear") {
         conversation = opening_;
       } else if (!line.empty()) {
-        const absl::Status status = TakeTurn(*client, line, conversation);
+        const absl::Status status =
+            TakeTurn(*client, line, interactive ? signals.Arm() : std::stop_token(), conversation);
+        signals.Disarm();
         if (!interactive) WEFT_RETURN_IF_ERROR(status);
         if (!status.ok()) LogError("{}", Message(status));
       }
@@ -41,10 +46,10 @@ class ChatCommand final : public Command {
  private:
   // A turn that fails leaves the conversation as it was.
   static absl::Status TakeTurn(const Client& client, const std::string& line,
-                               v1::GenerateRequest& conversation) {
+                               const std::stop_token& stop, v1::GenerateRequest& conversation) {
     v1::GenerateRequest request = conversation;
     WEFT_RETURN_IF_ERROR(AddMessage("user", line, request));
-    WEFT_ASSIGN_OR_RETURN(const std::string reply, PrintReply(client, request));
+    WEFT_ASSIGN_OR_RETURN(const std::string reply, PrintReply(client, request, stop));
     WEFT_RETURN_IF_ERROR(AddMessage("assistant", reply, request));
     conversation = std::move(request);
     return absl::OkStatus();

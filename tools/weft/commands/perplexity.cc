@@ -35,7 +35,7 @@ class PerplexityCommand final : public Command {
         .required = true;
     flags.Count("--chunks", most_windows_, 1, kMostTokens, "Most windows to score");
     flags.Switch("--json", json_, "Print JSON");
-    target_.Declare(flags);
+    target_.Declare(flags, "--ctx");
   }
 
   absl::Status Run() override {

@@ -13,12 +13,11 @@ class ServeCommand final : public Command {
   }
 
   absl::Status Run() override {
-    // Until here, a signal simply ends the process, in a long download too.
-    WEFT_ASSIGN_OR_RETURN(flags_.model, flags_.ResolvedModel());
-    const StopSignals signals({SIGINT, SIGTERM});
+    StopSignals signals({SIGINT, SIGTERM});
     WEFT_ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(flags_));
-    WEFT_RETURN_IF_ERROR(cluster->AwaitServing(signals.token()));
-    cluster->Watch(signals.token());
+    const std::stop_token stop = signals.Arm();
+    WEFT_RETURN_IF_ERROR(cluster->AwaitServing(stop));
+    cluster->Watch(stop);
     return absl::OkStatus();
   }
 

@@ -47,12 +47,11 @@ class WorkerCommand final : public Command {
     if (!options_.name.empty()) ConfigureLog(options_.name, CurrentLogLevel());
     WEFT_RETURN_IF_ERROR(ChooseBackend());
     if (!model_.empty()) {
-      WEFT_ASSIGN_OR_RETURN(options_.resources.model_path,
-                            ResolveModel(model_, options_.resources.threads));
+      WEFT_ASSIGN_OR_RETURN(options_.model_path, ResolveModel(model_, options_.resources.threads));
     }
     // Ctrl-C reaches a parent and its children alike. The parent then ends them, in good order.
-    const StopSignals signals({parent_ != 0 ? SIGTERM : SIGINT, SIGTERM});
-    return RunWorker(options_, signals.token());
+    StopSignals signals({parent_ != 0 ? SIGTERM : SIGINT, SIGTERM});
+    return RunWorker(options_, signals.Arm());
   }
 
  private:

@@ -1,0 +1,38 @@
+// Which of the workers that have joined become stages.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/cluster/membership.h"
+#include "coordinator/cluster/placement.h"
+
+namespace weft {
+
+struct Selection {
+  std::vector<const Member*> stages;
+  Placement placement;
+};
+
+// What a cluster had when it first served, and tries to keep.
+struct Promise {
+  int64_t stages = 0;
+  int64_t context_tokens = 0;
+};
+
+// In both functions, `members` are in stage order.
+
+// For the first start: every worker but the spares, or else the reason why not.
+absl::StatusOr<Selection> SelectAll(const ModelSpec& spec,
+                                    const std::vector<const Member*>& members,
+                                    const PlacementOptions& options);
+
+// For later ones, when some service is better than none. Spares make up for missing stages and
+// missing memory, and a worker is left out if its share would cost context or not fit at all. If
+// the promised context cannot be had, this is the selection that comes closest.
+absl::StatusOr<Selection> SelectBest(const ModelSpec& spec,
+                                     const std::vector<const Member*>& members,
+                                     const PlacementOptions& options, const Promise& promise);
+
+}  // namespace weft

@@ -1,0 +1,33 @@
+#include "worker/checked_model.h"
+
+#include "base/status.h"
+
+namespace weft {
+
+absl::StatusOr<CheckedModel> CheckedModel::Open(const internal::Welcome& welcome,
+                                                const std::string& path) {
+  CheckedModel model;
+  model.fingerprint_ = welcome.fingerprint();
+  WEFT_ASSIGN_OR_RETURN(model.file_,
+                        gguf::ModelFile::Open(path.empty() ? welcome.model_path() : path));
+  WEFT_RETURN_IF_ERROR(model.Recheck());
+  const RopeOverride rope = {welcome.rope_scaling(), welcome.rope_factor(),
+                             welcome.rope_original_context()};
+  WEFT_ASSIGN_OR_RETURN(model.spec_, ReadModelSpec(*model.file_, rope));
+  return model;
+}
+
+absl::Status CheckedModel::Recheck() {
+  WEFT_ASSIGN_OR_RETURN(std::vector<int64_t> times, file_->ModificationTimes());
+  if (times == checked_at_) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const std::string found, file_->Fingerprint());
+  if (found != fingerprint_) {
+    return FailedPrecondition("{} is {} the coordinator's model: its fingerprint is {}, not {}",
+                              file_->path(), checked_at_ ? "no longer" : "not", found,
+                              fingerprint_);
+  }
+  checked_at_ = std::move(times);
+  return absl::OkStatus();
+}
+
+}  // namespace weft
