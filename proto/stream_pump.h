@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -15,7 +17,18 @@ namespace weft {
 template <typename Outgoing, typename Incoming>
 class StreamPump {
  public:
-  void Send(Outgoing message) { outbox_.Push(std::move(message)); }
+  void Send(Outgoing message) {
+    ++unwritten_;
+    outbox_.Push(std::move(message));
+  }
+
+  // Writes on this thread if nothing is queued, which saves waking another. It is for small
+  // messages from a thread that may block until Cancel, as it would if the peer stopped reading.
+  void SendUrgently(Outgoing message) {
+    const std::unique_lock lock(write_mutex_, std::try_to_lock);
+    if (lock && write_ && unwritten_ == 0) return write_(message);
+    Send(std::move(message));
+  }
 
   // Cancels the call, now or as soon as there is one. Unsent messages are dropped.
   void Cancel() {
@@ -35,17 +48,27 @@ class StreamPump {
   // Hands each incoming message to `deliver`, on this thread, until the call ends. Call it once.
   template <typename Stream, typename Deliver>
   void Run(Stream& stream, Deliver deliver) {
+    // A write fails only when the call is over, which the reader notices too.
+    SetWriter([&stream](const Outgoing& message) { stream.Write(message); });
     std::thread writer([&] {
-      for (auto message = outbox_.Pop(); message.ok() && stream.Write(*message);) {
-        message = outbox_.Pop();
+      for (auto message = outbox_.Pop(); message.ok(); message = outbox_.Pop()) {
+        const std::lock_guard lock(write_mutex_);
+        write_(*message);
+        --unwritten_;
       }
     });
     for (Incoming message; stream.Read(&message);) deliver(std::move(message));
     outbox_.Close(absl::CancelledError());
     writer.join();
+    SetWriter(nullptr);
   }
 
  private:
+  void SetWriter(std::function<void(const Outgoing&)> write) {
+    const std::lock_guard lock(write_mutex_);
+    write_ = std::move(write);
+  }
+
   void SetCanceller(std::function<void()> cancel_call) {
     const std::lock_guard lock(mutex_);
     cancel_call_ = std::move(cancel_call);
@@ -53,6 +76,10 @@ class StreamPump {
   }
 
   Mailbox<Outgoing> outbox_;
+  std::atomic<int64_t> unwritten_ = 0;
+  std::mutex write_mutex_;
+  std::function<void(const Outgoing&)> write_;
+
   std::mutex mutex_;
   std::function<void()> cancel_call_;
   bool cancelled_ = false;

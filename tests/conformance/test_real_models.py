@@ -31,16 +31,23 @@ def chat_request(case):
 
 
 def test_answers_from_two_workers():
-    flags = ("--local-workers", 2, "--temperature", 0, "-n", 30)
+    flags = ("--local-workers", 2, "--temperature", 0, "--system", "You are a concise assistant.")
     answer = output_of("run", "-m", f"hf:{SMALL}", *flags, "What is the capital of France?")
     assert answer == "The capital of France is Paris.\n"
 
 
-def test_chat_remembers_earlier_turns():
-    turns = "My name is Zelda.\nWhat is my name?\n/clear\nWhat is my name?\n"
-    flags = ("--temperature", 0, "-n", 24, "--stop", "\n")
-    replies = output_of("chat", "-m", f"hf:{SMALL}", *flags, stdin=turns).splitlines()
-    assert ["Zelda" in reply for reply in replies[1:]] == [True, False]
+def test_chat_keeps_the_conversation_until_it_is_cleared(processes):
+    server = processes.serve(f"hf:{SMALL}")
+
+    def reply(*turns):
+        return server.generate(api.request(api.chat(*turns), 16, ignore_eos=False)).choices[0].text
+
+    first, second = "Name a river.", "How long is it?"
+    replies = [reply(first), reply(first, reply(first), second), reply(second)]
+    assert replies[1] != replies[2]
+    flags = ("--server", server.address, "--temperature", 0, "-n", 16)
+    printed = output_of("chat", *flags, stdin=f"{first}\n\n{second}\r\n/clear\n{second}")
+    assert printed == "".join(f"{text}\n" for text in replies)
 
 
 @pytest.mark.parametrize("name", [SMALL, LARGER])

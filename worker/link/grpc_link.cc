@@ -20,6 +20,9 @@ using internal::ParcelMessage;
 
 constexpr char kKeyHeader[] = "weft-link-key";
 
+// A parcel this small fits the socket's buffer, and is a decode step's, where latency is all.
+constexpr size_t kUrgentBytes = 64 << 10;
+
 // What a link shares with the thread that serves its call.
 struct Endpoint {
   template <typename Stream>
@@ -58,6 +61,8 @@ class GrpcLink final : public Link {
       added.set_name(std::string(tensor.name));
       added.set_data(tensor.bytes.data(), tensor.bytes.size());
     }
+    if (message.ByteSizeLong() <= kUrgentBytes)
+      return endpoint_->pump.SendUrgently(std::move(message));
     endpoint_->pump.Send(std::move(message));
   }
 

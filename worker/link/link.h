@@ -15,8 +15,8 @@ class Link {
  public:
   virtual ~Link() = default;
 
-  // Takes a copy and returns at once, so the transfer overlaps the next step. If it fails, the
-  // peer's Receive reports that.
+  // Takes a copy and does not wait for the peer to receive it, so the transfer overlaps the next
+  // step. If it fails, the peer's Receive reports that.
   virtual void Send(const Parcel& parcel) = 0;
 
   // Fills the parcel's memory. The peer's next parcel must have the same step, names and sizes.
