@@ -146,6 +146,17 @@ absl::Status CheckOptions(const ModelSpec& spec, int64_t workers, const Placemen
   return absl::OkStatus();
 }
 
+// A pipeline idles for a step as it fills and drains, so its steps are short. A second step for
+// each stage lets it work on while a neighbour is briefly slow.
+StepLimits ChooseLimits(int stages, const PlacementOptions& options) {
+  StepLimits limits = {.step_tokens = stages == 1 ? 128 : 64,
+                       .steps_in_flight = 2 * stages + 1,
+                       .slots = options.max_sequences};
+  if (options.step_tokens != 0) limits.step_tokens = options.step_tokens;
+  if (options.steps_in_flight != 0) limits.steps_in_flight = options.steps_in_flight;
+  return limits;
+}
+
 int Pages(int64_t tokens) { return static_cast<int>(DivideRoundingUp(tokens, kPageTokens)); }
 
 }  // namespace
@@ -166,11 +177,7 @@ void Placement::Describe(v1::ClusterStatus& status) const {
 absl::StatusOr<Placement> PlanPlacement(const ModelSpec& spec, std::span<const Capacity> workers,
                                         const PlacementOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckOptions(spec, std::ssize(workers), options));
-  StepLimits limits = {.step_tokens = options.step_tokens,
-                       .steps_in_flight = options.steps_in_flight != 0
-                                              ? options.steps_in_flight
-                                              : static_cast<int>(workers.size()) + 1,
-                       .slots = options.max_sequences};
+  StepLimits limits = ChooseLimits(static_cast<int>(workers.size()), options);
   const Planner planner(spec, workers, limits, options.layers);
 
   const bool chosen_context = options.context_tokens != 0;

@@ -23,9 +23,9 @@ struct Capacity {
 struct PlacementOptions {
   int64_t context_tokens = 0;  // For one request. By default, the model's or as much as fits.
   int64_t kv_tokens = 0;       // For all requests together.
-  int step_tokens = 128;
+  int step_tokens = 0;
+  int steps_in_flight = 0;
   int max_sequences = 64;
-  int steps_in_flight = 0;  // By default, one for each stage and one waiting.
   std::vector<int> layers;  // How many each worker holds.
 };
 

@@ -60,7 +60,7 @@ def test_8_mib_of_activations(processes, wide, flags):
     assert response.usage.prompt_tokens == 512
 
 
-@pytest.mark.parametrize(("flags", "steps"), [([], 3), (["--steps-in-flight", 1], 1)])
+@pytest.mark.parametrize(("flags", "steps"), [([], 5), (["--steps-in-flight", 1], 1)])
 def test_the_first_stage_works_ahead_of_the_last(processes, tiny, flags, steps):
     server = processes.serve(tiny, "--lease", 300, *flags)
     with server.paused():

@@ -67,7 +67,7 @@ def test_work_stops_when_the_client_leaves(processes, tiny, streaming):
         in_prefill.cancel()
         wait_until(lambda: server.status().load.running_requests == 0)
     server.await_idle()
-    assert server.status().load.steps == 3  # Those that were in flight.
+    assert server.status().load.steps == 5  # Those that were in flight.
 
     decoding = start(server, api.request("a", 30000), streaming)
     wait_until(lambda: server.status().load.steps > 20)

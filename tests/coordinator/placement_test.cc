@@ -39,7 +39,7 @@ TEST(Placement, FollowsTheBudgetsWhenThereIsRoom) {
 
 TEST(Placement, TheContextDefaultsToWhatFits) {
   const ModelSpec spec = SizedSpec({100, 100});
-  const int64_t fixed = WeightBytes(spec, {0, 2}) + ScratchBytes(spec, {128, 2}, 1, true);
+  const int64_t fixed = WeightBytes(spec, {0, 2}) + ScratchBytes(spec, {128, 3}, 1, true);
   const auto plan = [&](int64_t cache_tokens, const PlacementOptions& options) {
     return PlanPlacement(spec, {{Capacity{"w", fixed + cache_tokens * 2 * kKiB}}}, options);
   };
@@ -74,7 +74,7 @@ TEST(Placement, FitsExactlyWhenExhaustiveSearchDoes) {
     const ModelSpec spec = SizedSpec(layers);
     const std::vector<Capacity> workers = Workers(budgets);
     const absl::StatusOr<Placement> placement =
-        PlanPlacement(spec, workers, {.kv_tokens = 8192, .steps_in_flight = 2});
+        PlanPlacement(spec, workers, {.kv_tokens = 8192, .step_tokens = 128, .steps_in_flight = 2});
     ASSERT_EQ(placement.ok(), SomeSplitFits(spec, workers, {128, 2, 64, 128}, 0)) << trial;
     if (!placement.ok()) continue;
     ++fitted;

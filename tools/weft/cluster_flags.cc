@@ -57,9 +57,9 @@ void ClusterFlags::DeclarePlacement(Flags& flags) {
   flags.Parsed("--plan", "FILE", placement.layers, ReadPlanFile,
                "Each worker's layer count, as `weft plan --json` writes it");
   flags.Count("--step-tokens", placement.step_tokens, 1, 65536,
-              fmt::format("Most tokens in a step (default: {})", placement.step_tokens));
+              "Most tokens in a step (default: 64, or 128 on one worker)");
   flags.Count("--steps-in-flight", placement.steps_in_flight, 1, kMostWorkers,
-              "Default: one more than there are stages");
+              "Default: two for each stage, and one more");
   flags.Count("--max-sequences", placement.max_sequences, 1, 65536,
               fmt::format("Most requests running at once (default: {})", placement.max_sequences));
 }
