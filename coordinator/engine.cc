@@ -42,8 +42,9 @@ Incarnation Engine::WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerCh
 
 void Engine::WorkerSaid(Incarnation incarnation, internal::WorkerMessage message) {
   const std::lock_guard lock(mutex_);
-  if (auto result = cluster_.Receive(incarnation, std::move(message), Clock::now()))
+  if (auto result = cluster_.Receive(incarnation, std::move(message), Clock::now())) {
     Deliver(*std::move(result));
+  }
   Settle();
 }
 
@@ -73,8 +74,9 @@ absl::StatusOr<Engine::Ticket> Engine::Submit(Request request,
     const bool first_start = !cluster_.has_served() && Clock::now() < start + kWaitForFirstWorkers;
     // Three tries are enough to be rid of a newcomer that cannot be linked.
     const bool hopeful = (first_start || cluster_.placing()) && cluster_.epoch() <= epoch + 3;
-    if (!hopeful || cluster_.state() == v1::ClusterStatus::STATE_STOPPED)
+    if (!hopeful || cluster_.state() == v1::ClusterStatus::STATE_STOPPED) {
       return cluster_.WhyNotServing();
+    }
     if (abandoned()) return Cancelled("the request was abandoned");
     settled_.wait_for(lock, std::chrono::milliseconds(100));
   }
@@ -137,8 +139,9 @@ void Engine::Settle() {
     on_serving_(true);
     settled_.notify_all();
   }
-  while (const std::optional<internal::StepPlan> plan = scheduler_->Plan())
+  while (const std::optional<internal::StepPlan> plan = scheduler_->Plan()) {
     pipeline->Submit(*plan, now);
+  }
 }
 
 }  // namespace weft

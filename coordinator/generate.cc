@@ -24,12 +24,14 @@ class ReplyWriter {
     v1::GenerateResponse part;
     v1::Choice& choice = *part.add_choices();
     choice.set_finish_reason(update.finish);
-    for (v1::TokenInfo& token : update.scored)
+    for (v1::TokenInfo& token : update.scored) {
       *part.add_prompt_tokens() = WithText(std::move(token));
+    }
     if (update.generated) {
       usage_.set_completion_tokens(usage_.completion_tokens() + 1);
-      if (update.finish != v1::FINISH_REASON_STOP)
+      if (update.finish != v1::FINISH_REASON_STOP) {
         choice.set_text(text_.Push(update.generated->id()));
+      }
       *choice.add_tokens() = WithText(*std::move(update.generated));
     }
     if (text_.stopped()) choice.set_finish_reason(v1::FINISH_REASON_STOP);

@@ -25,10 +25,12 @@ absl::StatusOr<std::vector<Token>> ReadTokens(std::string_view field,
 
 absl::StatusOr<std::vector<Token>> ReadPrompt(const ServedModel& model,
                                               const v1::GenerateRequest& request) {
-  if (request.has_text())
+  if (request.has_text()) {
     return model.EncodeText(request.text(), {.parse_special = request.parse_special()});
-  if (request.has_token_ids())
+  }
+  if (request.has_token_ids()) {
     return ReadTokens("token_ids", request.token_ids().ids(), model.spec().vocabulary);
+  }
   if (request.has_chat()) return model.EncodeChat(request.chat());
   return InvalidArgument("the request has no prompt: give text, token_ids or chat");
 }

@@ -120,8 +120,9 @@ absl::Status ShardRunner::CheckLinks() {
   for (const auto& [link, peer] : ends) {
     std::string key(peer.link_key().size(), '\0');
     WEFT_RETURN_IF_ERROR(link.Receive(parcel_of(key), kLinkCheckTimeout));
-    if (key != peer.link_key())
+    if (key != peer.link_key()) {
       return DataLoss("the link with worker {} changes data", peer.name());
+    }
     phase_ = internal::Fault::PHASE_ACCEPTING;
   }
   return absl::OkStatus();

@@ -18,8 +18,9 @@ void WarnOfCompromises(const Selection& selection, const std::vector<const Membe
   const internal::Hello& first = selection.stages.front()->hello;
   for (const Member* member : members) {
     if (std::ranges::count(selection.stages, member) == 0) {
-      if (!member->hello.spare())
+      if (!member->hello.spare()) {
         LogWarning("{} gets no layers: too little memory, or too few layers", member->Label());
+      }
     } else if (member->hello.device() != first.device()) {
       LogWarning("{} is on {} and worker {} on {}, so the last bits of results depend on the split",
                  member->Label(), member->hello.device(), first.name(), first.device());
@@ -57,8 +58,9 @@ Incarnation Cluster::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> 
 }
 
 void Cluster::Leave(Incarnation incarnation, Time now) {
-  if (const Member* member = membership_.Find(incarnation))
+  if (const Member* member = membership_.Find(incarnation)) {
     Lose(*member, "its connection closed", now);
+  }
 }
 
 std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
@@ -75,8 +77,9 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
   // A message that is absent has epoch 0, and one from an earlier epoch means nothing now.
   const uint64_t epoch = pipeline_->epoch();
   if (message.heartbeat().epoch() == epoch) {
-    if (message.heartbeat().loaded_bytes() != member->heartbeat.loaded_bytes())
+    if (message.heartbeat().loaded_bytes() != member->heartbeat.loaded_bytes()) {
       pipeline_->MarkProgress(now);
+    }
     member->heartbeat = message.heartbeat();
   } else if (message.loaded().epoch() == epoch) {
     OnLoaded(*member);
@@ -104,10 +107,12 @@ void Cluster::OnModelCheck(Member& member, const internal::ModelCheck& check, Ti
 void Cluster::OnLoaded(const Member& member) {
   pipeline_->MarkLoaded(member);
   if (!pipeline_->loaded()) return;
-  for (const Member* stage : pipeline_->stages())
+  for (const Member* stage : pipeline_->stages()) {
     membership_.Find(stage->incarnation)->has_served = true;
-  if (!promise_)
+  }
+  if (!promise_) {
     promise_ = Promise{std::ssize(pipeline_->stages()), pipeline_->placement().context_tokens};
+  }
   failure_ = absl::OkStatus();
   failed_links_.clear();
   LogInfo("epoch {} is serving", pipeline_->epoch());
@@ -186,8 +191,10 @@ void Cluster::Advance(Time now, bool idle) {
     Lose(*stuck, fmt::format("it made no progress for {} s", ToSeconds(options_.step_timeout)),
          now);
   }
-  if (!stopped_ && place_at_ && *place_at_ <= now && (!pipeline_ || (pipeline_->loaded() && idle)))
+  if (!stopped_ && place_at_ && *place_at_ <= now &&
+      (!pipeline_ || (pipeline_->loaded() && idle))) {
     Place(now);
+  }
 }
 
 absl::StatusOr<Selection> Cluster::Select(const std::vector<const Member*>& members) {
@@ -198,8 +205,9 @@ absl::StatusOr<Selection> Cluster::Select(const std::vector<const Member*>& memb
   }
   const int64_t joined =
       std::ranges::count_if(members, [](const Member* member) { return !member->hello.spare(); });
-  if (joined < options_.expected_workers)
+  if (joined < options_.expected_workers) {
     return Unavailable("{} of {} workers have joined", joined, options_.expected_workers);
+  }
   absl::StatusOr<Selection> selection = SelectAll(spec_, members, options_.placement);
   if (!selection.ok() && options_.expected_workers > 0) Stop(selection.status());
   return selection;
@@ -217,8 +225,9 @@ void Cluster::Place(Time now) {
   if (pipeline_ && pipeline_->stages() == selection->stages) return;
 
   pipeline_.reset();
-  for (const Member* stage : selection->stages)
+  for (const Member* stage : selection->stages) {
     membership_.Find(stage->incarnation)->heartbeat.Clear();
+  }
   internal::Assignment common;
   common.set_epoch(membership_.RaiseEpoch());
   common.set_mul_mat_q(options_.mul_mat_q);

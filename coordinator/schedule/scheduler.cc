@@ -109,8 +109,9 @@ void Scheduler::AddPrefills(Draft& draft) {
 
 void Scheduler::Append(Draft& draft, RequestId id, Sequence& sequence) {
   int64_t count = std::min(sequence.Gap(), draft.budget);
-  if (sequence.wants_logits())
+  if (sequence.wants_logits()) {
     count = std::min(count, sequence.TokensBeforeOutputs() + draft.logit_rows);
+  }
   if (count == 0) return;
   draft.participants.push_back(
       {id, sequence.Plan(draft.plan.step(), count, *draft.plan.add_sequences())});

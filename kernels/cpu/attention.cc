@@ -117,8 +117,9 @@ void PagedAttention::RopeAndStore(Batch batch, const Rope& rope, Matrix queries,
   ParallelRanges(pool_, cache.kv_heads, head_cost, [&](int64_t begin, int64_t end) {
     for (int64_t kv_head = begin; kv_head < end; ++kv_head) {
       for (const SequenceRows& sequence : batch) {
-        for (int64_t i = 0; i < sequence.rows; ++i)
+        for (int64_t i = 0; i < sequence.rows; ++i) {
           store(sequence, sequence.first_row + i, kv_head);
+        }
       }
     }
   });

@@ -28,8 +28,9 @@ inline uint8_t ToLevel(float value, float highest) {
 inline Fit FitSymmetric(const float* values, int bits) {
   const auto middle = static_cast<float>(1 << (bits - 1));
   float extreme = values[0];
-  for (int i = 1; i < 32; ++i)
+  for (int i = 1; i < 32; ++i) {
     extreme = std::abs(values[i]) > std::abs(extreme) ? values[i] : extreme;
+  }
   Fit fit = {.scale = extreme / -middle};
   const float inverse = InverseOrZero(fit.scale);
   for (int i = 0; i < 32; ++i) {
@@ -49,8 +50,9 @@ inline Fit FitRange(const float* values, int bits) {
   }
   Fit fit = {.scale = (maximum - minimum) / highest, .minimum = minimum};
   const float inverse = InverseOrZero(fit.scale);
-  for (int i = 0; i < 32; ++i)
+  for (int i = 0; i < 32; ++i) {
     fit.levels[i] = ToLevel((values[i] - minimum) * inverse + 0.5F, highest);
+  }
   return fit;
 }
 

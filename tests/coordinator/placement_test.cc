@@ -14,8 +14,9 @@ using testing::SizedSpec;
 
 std::vector<Capacity> Workers(const std::vector<int64_t>& mebibytes) {
   std::vector<Capacity> workers;
-  for (const int64_t size : mebibytes)
+  for (const int64_t size : mebibytes) {
     workers.push_back({fmt::format("w{}", workers.size()), size * kMiB});
+  }
   return workers;
 }
 
@@ -57,8 +58,9 @@ bool SomeSplitFits(const ModelSpec& spec, std::span<const Capacity> workers,
     const int64_t bytes = WeightBytes(spec, range) + limits.pages * PageBytes(spec, range) +
                           ScratchBytes(spec, limits, 1, workers.size() == 1);
     if (bytes <= workers[0].memory_bytes &&
-        SomeSplitFits(spec, workers.subspan(1), limits, range.end()))
+        SomeSplitFits(spec, workers.subspan(1), limits, range.end())) {
       return true;
+    }
   }
   return false;
 }

@@ -40,8 +40,9 @@ class FakeWorkers {
     in_flight_.pop_front();
     internal::StepResult result;
     result.set_step(plan.step());
-    for (const internal::SequenceStep& sequence : plan.sequences())
+    for (const internal::SequenceStep& sequence : plan.sequences()) {
       Run(plan.step(), sequence, result);
+    }
     return result;
   }
 
@@ -65,8 +66,9 @@ class FakeWorkers {
       return cache_[slot.pages.at(position / kPageTokens)][position % kPageTokens];
     };
     size_t position = sequence.position();
-    if (sequence.sampled_in_step() != 0)
+    if (sequence.sampled_in_step() != 0) {
       cached(position) = slot.sampled.at(sequence.sampled_in_step());
+    }
     for (const Token token : sequence.tokens()) cached(position++) = token;
 
     for (const internal::Output& output : sequence.outputs()) {
@@ -113,10 +115,12 @@ class Simulation {
   v1::Load Run() {
     for (RequestId added = 0; added < 30 || !scheduler_.idle();) {
       if (added < 30 && Between(0, 9) == 0) Add(++added);
-      if (!open_.empty() && Between(0, 299) == 0)
+      if (!open_.empty() && Between(0, 299) == 0) {
         Cancel(std::next(open_.begin(), Between(0, open_.size() - 1))->first);
-      while (std::optional<internal::StepPlan> plan = scheduler_.Plan())
+      }
+      while (std::optional<internal::StepPlan> plan = scheduler_.Plan()) {
         workers_.Submit(*std::move(plan));
+      }
       EXPECT_LE(workers_.in_flight(), options_.limits.steps_in_flight);
       if (workers_.in_flight() > 0) {
         for (const Update& update : Must(scheduler_.Complete(workers_.RunOldest()))) Take(update);
@@ -156,8 +160,9 @@ class Simulation {
 
   void Take(const Update& update) {
     Open& open = open_.at(update.id);
-    for (const v1::TokenInfo& token : update.scored)
+    for (const v1::TokenInfo& token : update.scored) {
       open.reported.push_back(static_cast<Token>(token.logprob()));
+    }
     if (update.generated) open.reported.push_back(update.generated->id());
     if (!update.last()) return;
     EXPECT_EQ(open.reported, open.expected);
@@ -212,16 +217,18 @@ class TwoStages : public ::testing::Test {
 
 TEST_F(TwoStages, ALoneStreamNeverWaitsForTheCoordinator) {
   Add(1);
-  for (const internal::StepPlan& plan : Steps(10, 9))
+  for (const internal::StepPlan& plan : Steps(10, 9)) {
     EXPECT_EQ(plan.sequences(0).sampled_in_step(), plan.step() - 1);
+  }
 }
 
 TEST_F(TwoStages, DecodingSequencesFormAGroupForEachStage) {
   for (int i = 0; i < 16; ++i) Add(1 + i);
   for (const internal::StepPlan& plan : Steps(30, 10)) {
     EXPECT_EQ(plan.sequences_size(), 8);
-    for (const internal::SequenceStep& sequence : plan.sequences())
+    for (const internal::SequenceStep& sequence : plan.sequences()) {
       EXPECT_LT(sequence.sampled_in_step(), plan.step() - 1);
+    }
   }
 }
 

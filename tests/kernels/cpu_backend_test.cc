@@ -15,8 +15,9 @@ int64_t ResidentBytes(std::byte* data, int64_t bytes) {
 }
 
 TEST(CpuBackendTest, DecodesTheTypesThatAreCalledSupported) {
-  for (const TensorTypeInfo& info : TensorTypes())
+  for (const TensorTypeInfo& info : TensorTypes()) {
     EXPECT_EQ(CanDecode(info.type), info.supported) << info.name;
+  }
 }
 
 TEST(CpuBackendTest, RefusesWhatItCannotRun) {

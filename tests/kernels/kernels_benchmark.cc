@@ -48,8 +48,9 @@ void MatMul(benchmark::State& state, TensorType type, bool mul_mat_q) {
   Random random(2);
   const std::vector<std::byte> blocks = RandomBlocks(type, 7 * kWidth, random);
   std::vector<Weights> matrices(kBeyondCacheBytes / bytes);
-  for (Weights& weights : matrices)
+  for (Weights& weights : matrices) {
     weights = LoadRepeating(*backend, {type, kInner, kWidth}, blocks).value();
+  }
   const Activations input(tokens, kWidth);
   const Activations output(tokens, kInner);
   size_t next = 0;
@@ -64,8 +65,9 @@ void Load(benchmark::State& state, TensorType type) {
   const auto backend = NewBackend();
   Random random(3);
   const std::vector<std::byte> blocks = RandomBlocks(type, 7 * kWidth, random);
-  for ([[maybe_unused]] auto iteration : state)
+  for ([[maybe_unused]] auto iteration : state) {
     LoadRepeating(*backend, {type, kInner, kWidth}, blocks).value();
+  }
   state.SetBytesProcessed(state.iterations() * LoadedMatrixBytes(type, kInner, kWidth));
 }
 

@@ -84,8 +84,9 @@ TEST(GatherRowsTest, CopiesTheNamedRows) {
   for (const auto& backend : {Cpu(), Reference()}) {
     Guarded output(3, 13);
     backend->GatherRows(input.view(), rows, output.view());
-    for (int i = 0; i < 3; ++i)
+    for (int i = 0; i < 3; ++i) {
       EXPECT_TRUE(SameBits(output.view().Rows(i, 1), input.view().Rows(rows[i], 1)));
+    }
   }
 }
 

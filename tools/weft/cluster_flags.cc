@@ -14,8 +14,9 @@ constexpr int kMostWorkers = 4096;
 
 absl::Status CheckSplit(const std::string& split) {
   if (split == "auto" || split == "layers") return absl::OkStatus();
-  if (split == "experts" || split == "both")
+  if (split == "experts" || split == "both") {
     return Unimplemented("\"{}\" needs experts, and Weft runs dense models only", split);
+  }
   return InvalidArgument("\"{}\" is not auto, layers, experts or both", split);
 }
 

@@ -15,8 +15,9 @@ absl::StatusOr<std::string> ReadInput(const std::string& path) {
   };
   std::string contents;
   char block[65536];
-  while (const size_t count = std::fread(block, 1, sizeof block, file))
+  while (const size_t count = std::fread(block, 1, sizeof block, file)) {
     contents.append(block, count);
+  }
   if (std::ferror(file) != 0) return ErrnoError("cannot read " + path);
   return contents;
 }

@@ -34,8 +34,9 @@ absl::Status LocalCluster::AwaitServing(const std::stop_token& stop) {
     const absl::Status workers = workers_.Reap();
     const v1::ClusterStatus status = Show();
     if (status.state() == v1::ClusterStatus::STATE_SERVING) break;
-    if (status.state() == v1::ClusterStatus::STATE_STOPPED)
+    if (status.state() == v1::ClusterStatus::STATE_STOPPED) {
       return Unavailable("{}", status.detail());
+    }
     WEFT_RETURN_IF_ERROR(workers);
   } while (SleepUnlessStopped(std::chrono::milliseconds(20), stop));
   return absl::OkStatus();
@@ -43,8 +44,9 @@ absl::Status LocalCluster::AwaitServing(const std::stop_token& stop) {
 
 void LocalCluster::Watch(const std::stop_token& stop) {
   while (SleepUnlessStopped(std::chrono::milliseconds(200), stop)) {
-    if (const absl::Status workers = workers_.Reap(); !workers.ok())
+    if (const absl::Status workers = workers_.Reap(); !workers.ok()) {
       LogError("{}", Message(workers));
+    }
     Show();
   }
 }
@@ -63,8 +65,9 @@ v1::ClusterStatus LocalCluster::Show() {
     fmt::print(stderr, "{}", FormatPlacement(status));
     loading_.emplace("loading", total);
   }
-  if (loading_)
+  if (loading_) {
     loading_->Update(status.state() == v1::ClusterStatus::STATE_SERVING ? total : loaded);
+  }
   if (status.state() != v1::ClusterStatus::STATE_LOADING) loading_.reset();
   if (status.state() == v1::ClusterStatus::STATE_WAITING &&
       std::exchange(shown_detail_, status.detail()) != status.detail()) {

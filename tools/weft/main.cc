@@ -88,8 +88,9 @@ int Main(int argc, char** argv) {
   // gRPC would log, at length, failures that Weft reports in its own words.
   if (level != LogLevel::kDebug) setenv("GRPC_VERBOSITY", "NONE", /*overwrite=*/0);
   absl::Status status = commands.at(chosen)->Run();
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     status.Update(ErrnoError("cannot write the output"));
+  }
   if (!status.ok()) fmt::print(stderr, "weft {}: {}\n", chosen->get_name(), Message(status));
   return status.ok() ? 0 : 1;
 }

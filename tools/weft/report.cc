@@ -101,8 +101,10 @@ absl::StatusOr<std::vector<int>> ReadPlanFile(const std::string& path) {
   if (!plan.is_object() || !plan["workers"].is_array() || plan["workers"].empty()) return malformed;
   std::vector<int> layers;
   for (Json& worker : plan["workers"]) {
-    if (!worker.is_object() || !worker["layers"].is_number_unsigned() || worker["layers"] > 1 << 20)
+    if (!worker.is_object() || !worker["layers"].is_number_unsigned() ||
+        worker["layers"] > 1 << 20) {
       return malformed;
+    }
     layers.push_back(worker["layers"]);
   }
   return layers;

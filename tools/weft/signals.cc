@@ -19,8 +19,9 @@ StopSignals::StopSignals(std::initializer_list<int> signals)
     : waiter_([this, set = Mask(SIG_BLOCK, signals)](const std::stop_token& destroyed) {
         constexpr timespec kInterval = {.tv_nsec = 100'000'000};
         while (!destroyed.stop_requested()) {
-          if (const int signal = sigtimedwait(&set, nullptr, &kInterval); signal > 0)
+          if (const int signal = sigtimedwait(&set, nullptr, &kInterval); signal > 0) {
             Handle(signal);
+          }
         }
       }) {}
 

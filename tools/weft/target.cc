@@ -20,8 +20,9 @@ void Target::Declare(Flags& flags, std::string_view also_for_servers) {
 }
 
 absl::StatusOr<const Client*> Target::Connect() {
-  if (remote() == !cluster_flags_.model.empty())
+  if (remote() == !cluster_flags_.model.empty()) {
     return InvalidArgument("give either -m MODEL or --server HOST:PORT");
+  }
   if (remote() && !cluster_flag_given_.empty()) {
     return InvalidArgument("{} cannot change a server that is already running",
                            cluster_flag_given_);

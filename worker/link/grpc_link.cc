@@ -61,8 +61,9 @@ class GrpcLink final : public Link {
       added.set_name(std::string(tensor.name));
       added.set_data(tensor.bytes.data(), tensor.bytes.size());
     }
-    if (message.ByteSizeLong() <= kUrgentBytes)
+    if (message.ByteSizeLong() <= kUrgentBytes) {
       return endpoint_->pump.SendUrgently(std::move(message));
+    }
     endpoint_->pump.Send(std::move(message));
   }
 

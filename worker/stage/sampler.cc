@@ -41,8 +41,9 @@ void KeepTopP(double p, Candidates& candidates) {
   DropBelow(std::min((1 - p) * total / candidates.size(), 1.0), candidates);
   std::sort(candidates.begin(), candidates.end(), Likelier);
   size_t kept = 0;
-  for (double sum = 0; kept < candidates.size() && sum < p * total;)
+  for (double sum = 0; kept < candidates.size() && sum < p * total;) {
     sum += candidates[kept++].weight;
+  }
   candidates.resize(kept);
 }
 

@@ -135,8 +135,9 @@ absl::StatusOr<Stage::Yield> Stage::Embed() {
                    {std::exchange(row, row + width_), size_t{1} * width_});
   };
   for (const internal::SequenceStep& sequence : step_.plan.sequences()) {
-    if (sequence.sampled_in_step() != 0)
+    if (sequence.sampled_in_step() != 0) {
       WEFT_RETURN_IF_ERROR(embed(slots_[sequence.slot()].sampled));
+    }
     for (const Token token : sequence.tokens()) WEFT_RETURN_IF_ERROR(embed(token));
   }
   if (!head_ && !step_.feedback.slots.empty()) awaited_.push_back(step_.feedback);
@@ -172,8 +173,9 @@ absl::StatusOr<Stage::Yield> Stage::SendResidual() {
 absl::StatusOr<Stage::Yield> Stage::RunHead() {
   WEFT_ASSIGN_OR_RETURN(step_.result, head_->Run(Context(), step_.residual, step_.plan, slots_));
   if (embedding_ != nullptr || step_.feedback.slots.empty()) return Finish();
-  for (const uint32_t slot : step_.feedback.slots)
+  for (const uint32_t slot : step_.feedback.slots) {
     step_.feedback.tokens.push_back(slots_[slot].sampled);
+  }
   return Then(&Stage::Finish, Send{step_.feedback.AsParcel()});
 }
 

@@ -119,8 +119,9 @@ Value GetSlice(Budget& budget, const Value& value, const Value& start, const Val
   const Stride stride = Resolve(IndexedLength(budget, value), start, stop, step);
   if (value.is_string()) return SliceText(budget, value.text(), stride);
   std::vector<Value> items(stride.count);
-  for (int64_t i = 0; i < stride.count; ++i)
+  for (int64_t i = 0; i < stride.count; ++i) {
     items[i] = value.items()[stride.first + i * stride.step];
+  }
   return Value::List(budget, std::move(items), value.type());
 }
 

@@ -8,8 +8,9 @@ namespace weft::jinja {
 
 void Budget::Step(size_t count) {
   steps_ += static_cast<int64_t>(count);
-  if (steps_ > limits_.steps)
+  if (steps_ > limits_.steps) {
     Fail("rendering takes more than the limit of {} steps", limits_.steps);
+  }
 }
 
 void Reservation::Grow(size_t bytes) {

@@ -171,8 +171,9 @@ void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
     partial.maximum[row] = kMinusInfinity;
     totals[row] = Floats{};
   }
-  for (int64_t page = start; page < end; page += kPageTokens)
+  for (int64_t page = start; page < end; page += kPageTokens) {
     AttendPage(tile, page, scratch, totals, partial);
+  }
   for (int row = first; row < tile.rows; ++row) partial.total[row] = SumOfLanes(totals[row]);
 }
 

@@ -108,8 +108,9 @@ struct SixBitGroupFormat {
   static WEFT_INLINE Words Levels(StripReader strip, int group, int quad) {
     const Words low = strip.Word(offsetof(Block, low), group / 2 * kQuads + quad);
     Words levels = ByteBits(low, group % 2 * 4, 4);
-    if constexpr (kHasFifthBit)
+    if constexpr (kHasFifthBit) {
       levels |= ByteBits(strip.Word(offsetof(Block, high), quad), group, 1, 4);
+    }
     return levels;
   }
 };

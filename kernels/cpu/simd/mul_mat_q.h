@@ -184,8 +184,9 @@ class MulMatQ {
     WEFT_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       WEFT_UNROLL
-      for (int quad = 0; quad < kQuads; ++quad)
+      for (int quad = 0; quad < kQuads; ++quad) {
         group.levels[quad][strip] = packed.Levels(strip, quad);
+      }
       // Field by field: a copy of the whole would also write those that the scheme lacks.
       const Scales scales = packed.ScalesOf(strip);
       group.scales[strip].scale = scales.scale;
@@ -226,8 +227,9 @@ class MulMatQ {
       }
     }
     WEFT_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip)
+    for (int strip = 0; strip < kStrips; ++strip) {
       Store(totals[strip], &sums.tokens[0][strip * kLanes]);
+    }
   }
 
   // Each group is unpacked once for all tokens, whose blocks then stream by in memory order.

@@ -16,8 +16,9 @@ void QuantizeBlock(const float* values, ActivationBlock& block) {
   // Compared as integers, NaN is the largest magnitude, so it reaches the scale and every output.
   Ints magnitudes = {};
   WEFT_UNROLL
-  for (int i = 0; i < 4; ++i)
+  for (int i = 0; i < 4; ++i) {
     magnitudes = Max(magnitudes, Load<Ints>(values + i * kLanes) & INT32_MAX);
+  }
   const float largest = reinterpret_cast<Floats>(MaxOfLanes(magnitudes))[0];
   const float scale = largest * (1.0F / 127);
   const Floats inverse = Broadcast(largest > 0x1p-120F ? 127 / largest : 0);
@@ -94,8 +95,9 @@ void Quantize(const float* row, int64_t columns, int token, const QuantizedPass&
     const ActivationBlock& block = pass.blocks[i * pass.tokens + token];
     if (!(block.scale > coarse)) continue;
     float lost[kSize];
-    for (int j = 0; j < kSize; ++j)
+    for (int j = 0; j < kSize; ++j) {
       lost[j] = row[i * kSize + j] - block.scale * static_cast<float>(block.levels[j]);
+    }
     QuantizeBlock(lost, pass.remainders[i * pass.tokens + token]);
     __atomic_fetch_or(&pass.has_remainder[i].words[token / 64], uint64_t{1} << (token % 64),
                       __ATOMIC_RELAXED);

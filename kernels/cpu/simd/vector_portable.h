@@ -42,8 +42,9 @@ inline Words NarrowToBytes(const Ints (&values)[4]) {
 inline Words ApplyByteSigns(Words values, Words signs) {
   auto bytes = reinterpret_cast<SignedBytes>(values);
   const auto by = reinterpret_cast<SignedBytes>(signs);
-  for (int i = 0; i < 32; ++i)
+  for (int i = 0; i < 32; ++i) {
     bytes[i] = static_cast<int8_t>(bytes[i] * ((by[i] > 0) - (by[i] < 0)));
+  }
   return reinterpret_cast<Words>(bytes);
 }
 

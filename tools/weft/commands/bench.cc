@@ -63,8 +63,9 @@ class Bench {
   absl::StatusOr<double> RunOnce(const Test& test) {
     std::vector<v1::GenerateRequest> requests(test.clients);
     for (v1::GenerateRequest& request : requests) {
-      for (int i = 0; i < test.prompt_tokens; ++i)
+      for (int i = 0; i < test.prompt_tokens; ++i) {
         request.mutable_token_ids()->add_ids(tokens_(random_));
+      }
       for (int i = 0; i < test.steps; ++i) request.add_forced_token_ids(tokens_(random_));
       request.set_max_tokens(test.steps);
       request.set_ignore_eos(true);
@@ -147,8 +148,9 @@ class BenchCommand final : public Command {
     };
     std::vector<Test> tests;
     for (const int tokens : or_default(prompts_, 512)) {
-      if (tokens > 0)
+      if (tokens > 0) {
         tests.push_back({.name = fmt::format("pp{}", tokens), .prompt_tokens = tokens});
+      }
     }
     for (const int tokens : or_default(replies_, 128)) {
       for (const int clients : or_default(clients_, 1)) {
@@ -163,12 +165,14 @@ class BenchCommand final : public Command {
   // The file has no name once it is written, so it goes when this process does, however that is.
   absl::StatusOr<const Client*> ConnectToRandomModel() {
     std::string& path = target_.cluster_flags().model;
-    if (!path.empty() || target_.remote())
+    if (!path.empty() || target_.remote()) {
       return InvalidArgument("give only one of --shape, -m and --server");
+    }
     std::error_code error;
     const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
-    if (error)
+    if (error) {
       return InvalidArgument("there is no folder for temporary files: {}", error.message());
+    }
     const std::string name = folder / fmt::format("weft-bench-{:x}.gguf", RandomBits());
     WEFT_RETURN_IF_ERROR(
         WriteRandomModel(*shape_, type_.empty() ? "Q4_0" : type_, /*seed=*/1, name));

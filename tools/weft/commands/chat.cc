@@ -23,8 +23,9 @@ class ChatCommand final : public Command {
     StopSignals signals({SIGINT});
     WEFT_ASSIGN_OR_RETURN(const Client* client, target_.Connect());
     const bool interactive = isatty(STDIN_FILENO) != 0;
-    if (interactive)
+    if (interactive) {
       fmt::print(stderr, "Ctrl-C stops a reply. /clear starts over. Ctrl-D leaves.\n");
+    }
     v1::GenerateRequest conversation = opening_;
     while (true) {
       if (interactive) fmt::print(stderr, "> ");

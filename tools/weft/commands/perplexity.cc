@@ -49,9 +49,10 @@ class PerplexityCommand final : public Command {
     WEFT_ASSIGN_OR_RETURN(const Client* client, target_.Connect());
     WEFT_ASSIGN_OR_RETURN(const v1::TokenizeResponse tokens, client->Tokenize(text));
     const int64_t windows = std::min(tokens.ids_size() / window, most_windows_);
-    if (windows == 0)
+    if (windows == 0) {
       return InvalidArgument("{} has {} tokens, fewer than a window of {}", path_,
                              tokens.ids_size(), window);
+    }
     WEFT_RETURN_IF_ERROR(
         Score(*client, {tokens.ids().data(), static_cast<size_t>(windows * window)}, window));
 

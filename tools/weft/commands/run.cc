@@ -31,8 +31,9 @@ class RunCommand final : public Command {
     }
     if (!raw_ && special_) return InvalidArgument("--special needs --raw");
     if (!raw_) return AddMessage("user", prompt_, request_);
-    if (request_.has_chat())
+    if (request_.has_chat()) {
       return InvalidArgument("--raw has no use for --system or template variables");
+    }
     request_.set_text(prompt_);
     request_.set_parse_special(special_);
     return CheckUtf8(prompt_);

@@ -23,8 +23,9 @@ std::string Variable(const char* name) {
 
 absl::StatusOr<std::string> CacheFolder() {
   if (std::string folder = Variable("WEFT_CACHE_DIR"); !folder.empty()) return folder;
-  if (const std::string folder = Variable("XDG_CACHE_HOME"); !folder.empty())
+  if (const std::string folder = Variable("XDG_CACHE_HOME"); !folder.empty()) {
     return folder + "/weft";
+  }
   if (const std::string folder = Variable("HOME"); !folder.empty()) return folder + "/.cache/weft";
   return FailedPrecondition("there is nowhere to keep models: set WEFT_CACHE_DIR or HOME");
 }
