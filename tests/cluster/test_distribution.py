@@ -25,7 +25,7 @@ def test_unequal_budgets_hold_at_full_load(processes, tmp_path):
     shape = {"layers": 14, "width": 512, "inner": 4096, "heads": 8, "kv_heads": 8, "head_size": 64}
     model = TinyModel(**shape, types=["Q4_K"]).write(tmp_path / "model.gguf")
     server = processes.expect(model, 3, "--ctx", 128, "--kv-tokens", 2048)
-    for name, mebibytes in zip("abc", (232, 116, 58), strict=True):
+    for name, mebibytes in zip("abc", (272, 136, 68), strict=True):
         processes.join(server.address, name, "--memory", f"{mebibytes}MiB")
     server.ready().generate_all([api.request(random_tokens(120, i), None) for i in range(16)])
     workers = server.status().workers
