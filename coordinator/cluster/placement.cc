@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "base/status.h"
 #include "base/token.h"
@@ -28,7 +29,9 @@ struct Cost {
   Cost operator+(const Cost& other) const {
     return {shortfall + other.shortfall, imbalance + other.imbalance};
   }
-  auto operator<=>(const Cost&) const = default;
+  bool operator<(const Cost& other) const {
+    return std::pair(shortfall, imbalance) < std::pair(other.shortfall, other.imbalance);
+  }
 };
 
 class Planner {

@@ -39,39 +39,39 @@ class Flags {
   // Later flags go under this heading.
   void Group(std::string heading) { group_ = std::move(heading); }
 
-  Flag& Add(std::string names, std::string placeholder, std::string help,
+  Flag& Add(const std::string& names, const std::string& placeholder, const std::string& help,
             std::function<absl::Status(const std::string&)> set);
-  Flag& Switch(std::string names, bool& value, std::string help);
-  Flag& Text(std::string names, std::string placeholder, std::string& value, std::string help);
+  Flag& Switch(const std::string& names, bool& value, const std::string& help);
+  Flag& Text(const std::string& names, const std::string& placeholder, std::string& value,
+             const std::string& help);
 
   // `parse` gives a StatusOr of something that can be assigned to `value`.
   template <typename Value, typename Parse>
-  Flag& Parsed(std::string names, std::string placeholder, Value& value, Parse parse,
-               std::string help) {
-    return Add(std::move(names), std::move(placeholder), std::move(help),
-               [&value, parse](const std::string& text) {
-                 WEFT_ASSIGN_OR_RETURN(value, parse(text));
-                 return absl::OkStatus();
-               });
+  Flag& Parsed(const std::string& names, const std::string& placeholder, Value& value, Parse parse,
+               const std::string& help) {
+    return Add(names, placeholder, help, [&value, parse](const std::string& text) {
+      WEFT_ASSIGN_OR_RETURN(value, parse(text));
+      return absl::OkStatus();
+    });
   }
 
   template <typename Value>
-  Flag& Count(std::string names, Value& value, int least, int most, std::string help) {
+  Flag& Count(const std::string& names, Value& value, int least, int most,
+              const std::string& help) {
     return Parsed(
-        std::move(names), "N", value,
-        [=](std::string_view text) { return ParseNumber(text, least, most); }, std::move(help));
+        names, "N", value, [=](std::string_view text) { return ParseNumber(text, least, most); },
+        help);
   }
 
   // For any number that `set` takes.
   template <typename Number>
-  Flag& Setter(std::string names, Number least, Number most, std::function<void(Number)> set,
-               std::string help) {
-    return Add(std::move(names), std::is_integral_v<Number> ? "N" : "X", std::move(help),
-               [=](const std::string& text) {
-                 WEFT_ASSIGN_OR_RETURN(const Number number, ParseNumber(text, least, most));
-                 set(number);
-                 return absl::OkStatus();
-               });
+  Flag& Setter(const std::string& names, Number least, Number most, std::function<void(Number)> set,
+               const std::string& help) {
+    return Add(names, std::is_integral_v<Number> ? "N" : "X", help, [=](const std::string& text) {
+      WEFT_ASSIGN_OR_RETURN(const Number number, ParseNumber(text, least, most));
+      set(number);
+      return absl::OkStatus();
+    });
   }
 
   std::vector<Flag>& all() { return flags_; }
