@@ -24,6 +24,6 @@ add_executable(weft
   target.cc)
 target_link_libraries(weft PRIVATE
   weft_client weft_coordinator weft_kernels weft_models weft_worker
-  absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
+  absl::strings absl::synchronization CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 set_target_properties(weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "CLI/CLI.hpp"
+#include "absl/synchronization/mutex.h"
 #include "base/log.h"
 #include "tools/weft/command.h"
 
@@ -87,6 +88,8 @@ int Main(int argc, char** argv) {
   ConfigureLog(chosen->get_name(), level);
   // gRPC would log, at length, failures that Weft reports in its own words.
   if (level != LogLevel::kDebug) setenv("GRPC_VERBOSITY", "NONE", /*overwrite=*/0);
+  // Debian's Abseil looks for lock cycles by default, under one global lock, in every gRPC call.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   absl::Status status = commands.at(chosen)->Run();
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     status.Update(ErrnoError("cannot write the output"));
