@@ -9,5 +9,6 @@ using Token = int32_t;
 
 // Positions in one page of the KV cache. Page i of a sequence holds positions from i * kPageTokens.
 inline constexpr int kPageTokens = 64;
+inline constexpr int32_t kNoPage = -1;
 
 }  // namespace weft

@@ -10,6 +10,7 @@ weft_library(weft_kernels
     cpu/matmul.cc
     cpu/memory.cc
     cpu/pass_storage.cc
+    cpu/quantized_tile.cc
     cpu/routing.cc
     host/chooser.cc
     host/host_backend.cc

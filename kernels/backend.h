@@ -81,6 +81,7 @@ struct WorkspaceShape {
   int experts = 0;
   int used_experts = 0;
   int64_t expert_columns = input_columns;  // Of an expert's products.
+  KvType kv_type = KvType::kF16;
 };
 
 // Memory, layouts and a few coarse operations. A back end knows nothing of models or files.
@@ -141,7 +142,8 @@ class Backend {
   // Says whose rows the next two operations get, until the next call. `batch` lives that long.
   virtual void SetBatch(Batch batch) = 0;
 
-  // Rotates queries and keys in place, then rounds keys and values into the cache.
+  // Makes the batch's copies of pages, rotates queries and keys in place, and then rounds keys and
+  // values into the cache.
   virtual void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                             const KvCache& cache) = 0;
 
@@ -149,6 +151,8 @@ class Backend {
   // head h reads KV head h / (heads / kv_heads).
   virtual void Attention(ConstMatrix queries, const KvCache& cache, const AttentionScores& scores,
                          Matrix output) = 0;
+  // How many whole pages the batch's latest Attention read, replayed or not.
+  virtual int64_t PagesRead() const = 0;
 
   // Answers a request for each row of `logits`, of which there are at most kMostChoiceRows. Like
   // Download it waits, once, and cannot be replayed. It may allocate host memory. Equal logits

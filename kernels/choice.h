@@ -14,17 +14,21 @@ namespace weft {
 struct SeenToken {
   Token token;
   int32_t count;  // For the frequency and presence penalties. The repeat penalty applies at 0 too.
+  float bias = 0;
 };
 
-// Penalties apply first, then the temperature, top-k, top-p and min-p.
+// Penalties, biases and the mask apply first, then the temperature, top-k, top-p and min-p.
 struct TokenDraw {
   float temperature = 0;  // 0 takes the likeliest token.
   int64_t top_k = 0;      // 0 keeps all.
   float top_p = 1;
   float min_p = 0;
   Penalties penalties;
-  std::span<const SeenToken> seen;  // Host memory. Each token at most once, in any order.
-  double uniform = 0;               // In [0, 1).
+  std::span<const SeenToken> seen;   // Host memory. Each token at most once, in any order.
+  double uniform = 0;                // In [0, 1).
+  std::span<const uint8_t> allowed;  // Host memory, as Masked reads it. Empty allows all.
+
+  bool changes_logits() const { return !seen.empty() || !allowed.empty(); }
 };
 
 // At least one of `draw` and `token` is set.

@@ -12,7 +12,7 @@
 namespace weft {
 
 inline constexpr int kMostChoiceRows = 32;
-inline constexpr int kMostListedTokens = 20;
+inline constexpr int kMostListedTokens = 128;
 
 struct Penalties {
   float repeat = 1;
@@ -20,14 +20,25 @@ struct Penalties {
   float presence = 0;
 };
 
+// The count of a token that only has a bias.
+inline constexpr int32_t kUnseen = -1;
+
 constexpr bool IsFiniteLogit(float logit) { return logit >= -FLT_MAX && logit <= FLT_MAX; }
 
+inline constexpr float kLeastAllowed = -FLT_MAX / 2;
+
 // It is finite exactly if `logit` is.
-constexpr float Penalized(float logit, int32_t count, Penalties penalties) {
+constexpr float Penalized(float logit, int32_t count, float bias, Penalties penalties) {
   if (!IsFiniteLogit(logit)) return logit;
-  logit = logit > 0 ? logit / penalties.repeat : logit * penalties.repeat;
+  if (count != kUnseen) logit = logit > 0 ? logit / penalties.repeat : logit * penalties.repeat;
   if (count > 0) logit -= static_cast<float>(count) * penalties.frequency + penalties.presence;
-  return logit > FLT_MAX ? FLT_MAX : logit < -FLT_MAX ? -FLT_MAX : logit;
+  logit += bias;
+  return logit > FLT_MAX ? FLT_MAX : logit < kLeastAllowed ? kLeastAllowed : logit;
+}
+
+// Token t is allowed if bit t % 8 of byte t / 8 is set. Any other gets no weight beside those.
+constexpr float Masked(float logit, Token token, const uint8_t* allowed) {
+  return (allowed[token / 8] >> (token % 8) & 1) != 0 || !IsFiniteLogit(logit) ? logit : -FLT_MAX;
 }
 
 // A logit and its token in one integer, which is greater for a greater logit and, in a tie, for a
@@ -54,10 +65,10 @@ using TokenWeight = uint64_t;
 inline constexpr int kTokenWeightBits = 40;
 inline constexpr TokenWeight kLikeliestWeight = TokenWeight{1} << kTokenWeightBits;
 
-// How often a weight halves as its logit falls by 1.
+// How often a weight halves as its logit falls by 1. No temperature revives a masked token.
 constexpr float HalvingsPerLogit(float temperature) {
   const double halvings = 1.4426950408889634 / temperature;
-  return halvings < FLT_MAX ? static_cast<float>(halvings) : FLT_MAX;
+  return halvings < 1e-30 ? 1e-30F : halvings < FLT_MAX ? static_cast<float>(halvings) : FLT_MAX;
 }
 
 // Within 2^-21 of kLikeliestWeight / 2^halvings, relatively, before it is rounded down.

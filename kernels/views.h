@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/kv_type.h"
 #include "base/token.h"
 
 namespace weft {
@@ -31,19 +32,38 @@ struct SequenceRows {
   int64_t rows = 0;
   int64_t first_position = 0;
   std::span<const int32_t> pages;  // Host memory. Covers every position up to the last row's.
+  // The first row's page starts as a copy of this one. No step both copies a page and copies to it.
+  int32_t copied_page = kNoPage;
 };
 
 // The sequences of one step, in the order of their rows.
 using Batch = std::span<const SequenceRows>;
 
-// One layer's keys and values, as f16, in a back end's memory. The layout inside a page is the
+// A batch's first sequence and its siblings, such as a request's beams: those next to it that, like
+// it, have one row, at its position, and start with its pages. Attention reads what they share
+// once.
+inline Batch FirstSiblings(Batch batch) {
+  const SequenceRows& first = batch.front();
+  size_t count = 1;
+  while (first.rows == 1 && count < batch.size() && batch[count].rows == 1 &&
+         batch[count].first_position == first.first_position &&
+         batch[count].pages.front() == first.pages.front()) {
+    ++count;
+  }
+  return batch.first(count);
+}
+
+// One layer's keys and values, in a back end's memory. The layout inside a page is the
 // back end's own. A page's unused positions may hold anything that an earlier owner left, NaN too.
 struct KvCache {
   std::byte* data = nullptr;
   int kv_heads = 0;
   int head_size = 0;
+  KvType type = KvType::kF16;
 
-  int64_t page_bytes() const { return int64_t{2} * kv_heads * head_size * kPageTokens * 2; }
+  int64_t page_bytes() const {
+    return int64_t{2} * kv_heads * kPageTokens * KvBytes(type, head_size);
+  }
 };
 
 // Which two elements of a head form a rotated pair.

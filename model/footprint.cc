@@ -9,7 +9,6 @@ namespace weft {
 namespace {
 
 constexpr int64_t kFloatBytes = 4;
-constexpr int64_t kCacheElementBytes = 2;
 
 // Code, libraries, thread stacks and the model's header.
 constexpr int64_t kProgramBytes = 32 * kMiB;
@@ -99,6 +98,11 @@ int64_t OwnerFloats(const ActivationWidths& widths, const StepLimits& limits, bo
 
 }  // namespace
 
+int64_t MostTableEntries(const StepLimits& limits) {
+  return std::max<int64_t>(limits.pages,
+                           std::min<int64_t>(int64_t{limits.pages} * limits.slots, 1 << 18));
+}
+
 int64_t MostReturnedLogitRows(int vocabulary) {
   return std::max<int64_t>(2 * kMiB / (vocabulary * kFloatBytes), 1);
 }
@@ -165,8 +169,8 @@ int64_t WeightBytes(const ModelSpec& spec, LayerRange layers) {
 }
 
 int64_t PageBytes(const LayerSpec& layer) {
-  return (layer.mixer.key.weight.rows + layer.mixer.value.weight.rows) * kPageTokens *
-         kCacheElementBytes;
+  const AttentionSpec& mixer = layer.mixer;
+  return int64_t{2} * mixer.kv_heads * kPageTokens * KvBytes(mixer.kv_type, mixer.head_size);
 }
 
 int64_t PageBytes(const ModelSpec& spec, LayerRange layers) {

@@ -54,6 +54,9 @@ struct Duties {
 // The head computes the logits of this many rows at a time.
 inline constexpr int kLogitRows = 32;
 
+// In the page tables of one step together. Sequences that share a page each name it.
+int64_t MostTableEntries(const StepLimits& limits);
+
 // A step returns whole rows of logits, to those who ask for them, for at most this many tokens.
 int64_t MostReturnedLogitRows(int vocabulary);
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/kv_type.h"
 #include "base/tensor_type.h"
 #include "model/rope.h"
 
@@ -58,6 +59,7 @@ struct AttentionSpec {
   // Applied before RoPE: to each head, or to all of them as one if they are that long.
   std::optional<TensorSpec> query_norm;
   std::optional<TensorSpec> key_norm;
+  KvType kv_type = KvType::kF16;  // The user's choice, not the file's.
 };
 
 // down(silu(gate(x)) * up(x)).
@@ -114,6 +116,9 @@ struct ModelSpec {
   int layer_count() const { return static_cast<int>(layers.size()); }
   // The first layer's that has any, or null. All layers agree in `count` and `used`.
   const ExpertsSpec* experts() const;
+  void SetKvType(KvType type) {
+    for (LayerSpec& layer : layers) layer.mixer.kv_type = type;
+  }
 };
 
 // Reads the header only. It succeeds if every tensor that the architecture needs is there with the

@@ -1,11 +1,13 @@
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 #include "base/units.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/quantized_tile.h"
 
 namespace weft::cpu {
 namespace {
@@ -15,23 +17,34 @@ namespace {
 constexpr int kSharesPerThread = 2;
 constexpr int kPartialsPerThread = 8;
 
-CachedHead HeadOf(const KvCache& cache, const SequenceRows& sequence, int64_t kv_head) {
-  const int64_t head_stride = int64_t{2} * kPageTokens * cache.head_size;
-  return {.data = reinterpret_cast<Float16*>(cache.data) + kv_head * head_stride,
-          .page_stride = cache.kv_heads * head_stride,
-          .pages = sequence.pages.data(),
-          .size = cache.head_size};
+CachedHead HeadOf(const KvCache& cache, int64_t kv_head) {
+  const int tile_bytes = kPageTokens * KvBytes(cache.type, cache.head_size);
+  return {cache.data + kv_head * 2 * tile_bytes, cache.page_bytes(), tile_bytes, cache.head_size,
+          cache.type};
 }
 
-int64_t Length(const SequenceRows& sequence) { return sequence.first_position + sequence.rows; }
+// The functions below take the sequences that attend together, of which there is mostly one.
+
+int64_t Length(Batch siblings) { return siblings[0].first_position + siblings[0].rows; }
+int64_t TokenCount(Batch siblings) { return std::ssize(siblings) * siblings[0].rows; }
+
+template <typename Action>
+void ForEachSiblings(Batch batch, Action action) {
+  while (!batch.empty()) {
+    const Batch siblings = FirstSiblings(batch);
+    action(siblings);
+    batch = batch.subspan(siblings.size());
+  }
+}
 
 int64_t SplitCount(const QueryTile& tile) {
-  return (tile.first_position + (tile.first_row + tile.rows - 1) / tile.group) / kSplitKeys + 1;
+  const int64_t later = tile.siblings ? 0 : (tile.first_row + tile.rows - 1) / tile.group;
+  return (tile.first_position + later) / kSplitKeys + 1;
 }
 
 }  // namespace
 
-// Cuts each sequence's queries into tiles.
+// Cuts queries into tiles.
 class PagedAttention::Tiles {
  public:
   Tiles(ConstMatrix queries, const KvCache& cache, const AttentionScores& scores, Matrix output)
@@ -41,40 +54,47 @@ class PagedAttention::Tiles {
         output_(output),
         group_(static_cast<int>(queries.columns / cache.head_size / cache.kv_heads)) {}
 
-  int64_t Count(const SequenceRows& sequence) const { return cache_.kv_heads * PerHead(sequence); }
+  int64_t Count(Batch siblings) const { return cache_.kv_heads * PerHead(siblings); }
 
-  // The first position that any of the sequence's rows sees.
-  int64_t Start(const SequenceRows& sequence) const {
+  // The first position that any of their rows sees.
+  int64_t Start(Batch siblings) const {
     const int window = scores_.window;
-    return window == 0 ? 0 : std::max<int64_t>(sequence.first_position + 1 - window, 0);
+    return window == 0 ? 0 : std::max<int64_t>(siblings[0].first_position + 1 - window, 0);
   }
 
-  // Of all the sequence's tiles, in rows times keys.
-  int64_t Cost(const SequenceRows& sequence) const {
-    return sequence.rows * group_ * cache_.kv_heads * (Length(sequence) - Start(sequence));
+  // Of all their tiles, in rows times keys.
+  int64_t Cost(Batch siblings) const {
+    return TokenCount(siblings) * group_ * cache_.kv_heads * (Length(siblings) - Start(siblings));
   }
 
   // A head's latest tiles come first, because they take longest.
-  QueryTile Get(const SequenceRows& sequence, int64_t index) const {
-    const int64_t per_head = PerHead(sequence);
+  QueryTile Get(Batch siblings, int64_t index) const {
+    const int64_t per_head = PerHead(siblings);
     const int64_t kv_head = index / per_head;
-    const int64_t first_row = (per_head - 1 - index % per_head) * kTileRows;
+    const int64_t first_row = (per_head - 1 - index % per_head) * TileRows(siblings);
     const int64_t column = kv_head * group_ * cache_.head_size;
-    return {
-        .head = HeadOf(cache_, sequence, kv_head),
-        .queries = queries_.Row(sequence.first_row) + column,
-        .output = output_.Row(sequence.first_row) + column,
-        .token_stride = queries_.columns,
-        .first_position = sequence.first_position,
-        .group = group_,
-        .first_row = first_row,
-        .rows = static_cast<int>(std::min<int64_t>(kTileRows, sequence.rows * group_ - first_row)),
-        .scores = scores_};
+    return {.head = HeadOf(cache_, kv_head),
+            .sequences = siblings.data(),
+            .siblings = siblings.size() > 1,
+            .queries = queries_.Row(siblings[0].first_row) + column,
+            .output = output_.Row(siblings[0].first_row) + column,
+            .token_stride = queries_.columns,
+            .first_position = siblings[0].first_position,
+            .group = group_,
+            .first_row = first_row,
+            .rows = static_cast<int>(
+                std::min(TileRows(siblings), TokenCount(siblings) * group_ - first_row)),
+            .scores = scores_};
   }
 
  private:
-  int64_t PerHead(const SequenceRows& sequence) const {
-    return DivideRoundingUp(sequence.rows * group_, kTileRows);
+  int64_t TileRows(Batch siblings) const {
+    if (siblings.size() == 1) return kTileRows;
+    return std::min(kMostSiblingRows, kMostTileElements / cache_.head_size);
+  }
+
+  int64_t PerHead(Batch siblings) const {
+    return DivideRoundingUp(TokenCount(siblings) * group_, TileRows(siblings));
   }
 
   ConstMatrix queries_;
@@ -115,9 +135,14 @@ void PagedAttention::RopeAndStore(Batch batch, const Rope& rope, Matrix queries,
     }
     float* key = keys.Row(row) + kv_head * size;
     kernels_.rotate(rope.pairing, angles, pairs, key);
-    kernels_.cache(key, values.Row(row) + kv_head * size,
-                   sequence.first_position + row - sequence.first_row,
-                   HeadOf(cache, sequence, kv_head));
+    const float* value = values.Row(row) + kv_head * size;
+    const int64_t position = sequence.first_position + row - sequence.first_row;
+    const int32_t page = sequence.pages[position / kPageTokens];
+    const auto slot = static_cast<int>(position % kPageTokens);
+    const CachedHead head = HeadOf(cache, kv_head);
+    if (cache.type == KvType::kF16) return kernels_.cache(key, value, page, slot, head);
+    QuantizeIntoTile(cache.type, TileOf::kKeys, key, head.size, slot, head.Keys(page));
+    QuantizeIntoTile(cache.type, TileOf::kValues, value, head.size, slot, head.Values(page));
   };
   // Neighbouring positions' keys share cache lines, so the threads take heads and not rows.
   const int64_t head_cost = queries.rows * size * (group + 4) / 2;
@@ -136,27 +161,32 @@ void PagedAttention::Attend(Batch batch, ConstMatrix queries, const KvCache& cac
                             const AttentionScores& scores, Matrix output) {
   const Tiles tiles(queries, cache, scores, output);
   int64_t cost = 0;
-  for (const SequenceRows& sequence : batch) cost += tiles.Cost(sequence);
-  const auto is_lopsided = [&](const SequenceRows& sequence) {
-    return pool_.threads() > 1 && Length(sequence) - tiles.Start(sequence) > kSplitKeys &&
-           tiles.Cost(sequence) * std::ssize(merged_) > cost * tiles.Count(sequence);
+  ForEachSiblings(batch, [&](Batch siblings) { cost += tiles.Cost(siblings); });
+  const auto is_lopsided = [&](Batch siblings) {
+    return pool_.threads() > 1 && Length(siblings) - tiles.Start(siblings) > kSplitKeys &&
+           tiles.Cost(siblings) * std::ssize(merged_) > cost * tiles.Count(siblings);
   };
 
   int64_t tasks = 0;
-  for (const SequenceRows& sequence : batch) {
-    if (is_lopsided(sequence)) {
-      AttendBySplits(tiles, sequence);
+  ForEachSiblings(batch, [&](Batch siblings) {
+    if (is_lopsided(siblings)) {
+      AttendBySplits(tiles, siblings);
     } else {
-      tasks += tiles.Count(sequence);
-    }
-  }
-  pool_.ParallelFor(tasks, [&](int64_t task, int thread) {
-    for (const SequenceRows& sequence : batch) {
-      if (is_lopsided(sequence)) continue;
-      if (task < tiles.Count(sequence)) return AttendTile(tiles.Get(sequence, task), thread);
-      task -= tiles.Count(sequence);
+      tasks += tiles.Count(siblings);
     }
   });
+  pool_.ParallelFor(tasks, [&](int64_t task, int thread) {
+    for (Batch rest = batch, siblings;; rest = rest.subspan(siblings.size())) {
+      siblings = FirstSiblings(rest);
+      if (is_lopsided(siblings)) continue;
+      if (task < tiles.Count(siblings)) return AttendTile(tiles.Get(siblings, task), thread);
+      task -= tiles.Count(siblings);
+    }
+  });
+
+  pages_read_ = 0;
+  for (AttentionScratch& scratch : scratch_) pages_read_ += std::exchange(scratch.pages_read, 0);
+  pages_read_ /= cache.kv_heads;
 }
 
 void PagedAttention::AttendTile(const QueryTile& tile, int thread) {
@@ -169,23 +199,23 @@ void PagedAttention::AttendTile(const QueryTile& tile, int thread) {
 }
 
 // Goes through the context in waves of as many splits as the workspace holds.
-void PagedAttention::AttendBySplits(const Tiles& tiles, const SequenceRows& sequence) {
-  const int64_t count = tiles.Count(sequence);
-  const int64_t splits = DivideRoundingUp(Length(sequence), kSplitKeys);
+void PagedAttention::AttendBySplits(const Tiles& tiles, Batch siblings) {
+  const int64_t count = tiles.Count(siblings);
+  const int64_t splits = DivideRoundingUp(Length(siblings), kSplitKeys);
   const int64_t wave = std::ssize(partials_) / count;
   for (int64_t first = 0; first < splits; first += wave) {
     const int64_t end = std::min(splits, first + wave);
-    if (first > 0 && end * kSplitKeys <= tiles.Start(sequence)) continue;
+    if (first > 0 && end * kSplitKeys <= tiles.Start(siblings)) continue;
     const auto partial = [&](int64_t tile, int64_t split) -> PartialAttention& {
       return split == 0 ? merged_[tile] : partials_[(split - first) * count + tile];
     };
     pool_.ParallelFor((end - first) * count, [&](int64_t task, int thread) {
       const int64_t split = first + task / count;
-      kernels_.attend(tiles.Get(sequence, task % count), split, scratch_[thread],
+      kernels_.attend(tiles.Get(siblings, task % count), split, scratch_[thread],
                       partial(task % count, split));
     });
     pool_.ParallelFor(count, [&](int64_t index, int) {
-      const QueryTile tile = tiles.Get(sequence, index);
+      const QueryTile tile = tiles.Get(siblings, index);
       for (int64_t split = std::max<int64_t>(first, 1); split < end; ++split) {
         kernels_.merge(tile, split, partial(index, split), merged_[index]);
       }

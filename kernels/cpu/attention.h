@@ -21,16 +21,19 @@ class PagedAttention {
                     const KvCache& cache);
   void Attend(Batch batch, ConstMatrix queries, const KvCache& cache, const AttentionScores& scores,
               Matrix output);
+  // By the latest Attend.
+  int64_t pages_read() const { return pages_read_; }
 
  private:
   class Tiles;
 
   // The two ways to the same bits: a task for each tile, or one for each split of each tile.
   void AttendTile(const QueryTile& tile, int thread);
-  void AttendBySplits(const Tiles& tiles, const SequenceRows& sequence);
+  void AttendBySplits(const Tiles& tiles, Batch siblings);
 
   const KernelTable& kernels_;
   ThreadPool& pool_;
+  int64_t pages_read_ = 0;
   Buffer workspace_;
   // In the workspace:
   std::span<AttentionScratch> scratch_;

@@ -92,6 +92,7 @@ class CpuBackend final : public HostBackend {
 
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                     const KvCache& cache) override {
+    CopyPages(cache);
     attention_.RopeAndStore(batch(), rope, queries, keys, values, cache);
   }
 
@@ -99,6 +100,8 @@ class CpuBackend final : public HostBackend {
                  Matrix output) override {
     attention_.Attend(batch(), queries, cache, scores, output);
   }
+
+  int64_t PagesRead() const override { return attention_.pages_read(); }
 
  private:
   const cpu::KernelTable& kernels_;

@@ -87,24 +87,34 @@ inline constexpr int kSplitKeys = 4 * kPageTokens;
 inline constexpr int kTileRows = 48;
 inline constexpr int kHeadSizeMultiple = 8;
 inline constexpr int kMaxHeadSize = 256;
+// A tile of siblings may be larger, up to both of these, since each tile reads what they share.
+inline constexpr int kMostSiblingRows = 256;
+inline constexpr int kMostTileElements = 128 * 128;
+static_assert(kTileRows * kMaxHeadSize <= kMostTileElements);
 
-// One KV head of one sequence. In each page it has keys as [element][position], so that a vector
-// holds eight positions, and then values as [position][element].
+// One KV head. In each page it has a tile of keys and then one of values. As f16, keys are
+// [element][position], so that a vector holds eight positions, and values are [position][element].
 struct CachedHead {
-  Float16* data;  // In page 0.
-  int64_t page_stride;
-  const int32_t* pages;
+  std::byte* data;  // In page 0.
+  int64_t page_bytes;
+  int tile_bytes;
   int size;
+  KvType type;
+
+  std::byte* Keys(int32_t page) const { return data + page * page_bytes; }
+  std::byte* Values(int32_t page) const { return Keys(page) + tile_bytes; }
 };
 
-// Queries that read one CachedHead. Row r of a sequence is head r % group of its token r / group,
-// and a tile is up to kTileRows consecutive ones.
+// Queries that read one CachedHead. Its tokens are one sequence's, or one of each of some siblings.
+// Their row r is head r % group of token r / group, and a tile is consecutive rows.
 struct QueryTile {
   CachedHead head;
-  const float* queries;  // The sequence's row 0.
+  const SequenceRows* sequences;
+  bool siblings;
+  const float* queries;  // Row 0.
   float* output;         // Likewise.
   int64_t token_stride;
-  int64_t first_position;  // Of the sequence's row 0.
+  int64_t first_position;  // Of row 0.
   int group;
   int64_t first_row;
   int rows;
@@ -113,14 +123,18 @@ struct QueryTile {
 
 // A tile's softmax over some keys: sums of exp(score - maximum), alone and times the values.
 struct alignas(64) PartialAttention {
-  float maximum[kTileRows];
-  float total[kTileRows];
-  float values[kTileRows * kMaxHeadSize];  // [row][head size].
+  float maximum[kMostSiblingRows];
+  float total[kMostSiblingRows];
+  float values[kMostTileElements];  // [row][head size].
 };
 
 struct alignas(64) AttentionScratch {
-  float queries[kTileRows * kMaxHeadSize];
+  float queries[kMostTileElements];
   float scores[kTileRows][kPageTokens];
+  // A quantized page, as f16.
+  Float16 keys[kPageTokens * kMaxHeadSize];
+  Float16 values[kPageTokens * kMaxHeadSize];
+  int64_t pages_read;
 };
 
 struct KernelTable {
@@ -138,7 +152,9 @@ struct KernelTable {
   // `shared_factor` is the sigmoid of the token's gate, or 1.
   void (*mix)(const Mixture& mixture, int64_t token, float shared_factor, float* residual);
 
-  void (*cache)(const float* key, const float* value, int64_t position, const CachedHead& head);
+  // For f16.
+  void (*cache)(const float* key, const float* value, int32_t page, int slot,
+                const CachedHead& head);
   // These two leave alone the rows that see none of the split, but attending to split 0 starts
   // every row, if only with an empty sum.
   void (*attend)(const QueryTile& tile, int64_t split, AttentionScratch& scratch,

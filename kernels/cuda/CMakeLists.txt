@@ -5,6 +5,7 @@ set(sources
   attention/paged_attention.cc
   attention/plan.cc
   attention/rope_and_store.cu
+  attention/write_pages.cu
   matmul/cublas.cc
   matmul/cublas_products.cc
   matmul/epilogue.cu

@@ -96,9 +96,7 @@ class StreamBackend final : public CudaBackend {
 
   void SetBatch(Batch batch) override {
     attention_.SetBatch(batch);
-    const bool decodes =
-        std::ranges::all_of(batch, [](const SequenceRows& sequence) { return sequence.rows == 1; });
-    decoding_rows_ = decodes ? batch.size() : 0;
+    decoding_rows_ = attention_.plan().replayable ? batch.size() : 0;
   }
 
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
@@ -110,6 +108,8 @@ class StreamBackend final : public CudaBackend {
                  Matrix output) override {
     attention_.Attend(queries, cache, scores, output);
   }
+
+  int64_t PagesRead() const override { return attention_.plan().pages_read; }
 
   absl::StatusOr<std::vector<ChoiceResult>> Choose(
       ConstMatrix logits, std::span<const ChoiceRequest> requests) override {
@@ -125,7 +125,7 @@ class StreamBackend final : public CudaBackend {
 
   void Replay(absl::FunctionRef<void()> operations) override {
     if (!CanReplay()) return operations();
-    graphs_.Run(decoding_rows_, operations);
+    graphs_.Run(2 * decoding_rows_ + (attention_.plan().copies ? 1 : 0), operations);
   }
 
  private:
@@ -148,7 +148,7 @@ class StreamBackend final : public CudaBackend {
   bool reads_host_ = false;
   int64_t most_moved_rows_ = 0;
   Buffer moved_rows_;
-  size_t decoding_rows_ = 0;  // Of a batch in which every sequence has one.
+  size_t decoding_rows_ = 0;  // Of a batch whose attention can be replayed.
 };
 
 }  // namespace

@@ -92,10 +92,13 @@ ChoiceResult HostChooser::Choose(std::span<const float> logits, const ChoiceRequ
 }
 
 std::span<const float> HostChooser::Penalize(std::span<const float> logits, const TokenDraw& draw) {
-  if (draw.seen.empty()) return logits;
+  if (!draw.changes_logits()) return logits;
   penalized_.assign(logits.begin(), logits.end());
-  for (const auto& [token, count] : draw.seen) {
-    penalized_[token] = Penalized(logits[token], count, draw.penalties);
+  for (const auto& [token, count, bias] : draw.seen) {
+    penalized_[token] = Penalized(logits[token], count, bias, draw.penalties);
+  }
+  for (Token token = 0; !draw.allowed.empty() && token < std::ssize(logits); ++token) {
+    penalized_[token] = Masked(penalized_[token], token, draw.allowed.data());
   }
   return penalized_;
 }

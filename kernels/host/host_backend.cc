@@ -34,6 +34,15 @@ absl::StatusOr<std::vector<ChoiceResult>> HostBackend::Choose(
   return results;
 }
 
+void HostBackend::CopyPages(const KvCache& cache) const {
+  const int64_t bytes = cache.page_bytes();
+  for (const SequenceRows& sequence : batch_) {
+    if (sequence.copied_page == kNoPage) continue;
+    std::copy_n(cache.data + sequence.copied_page * bytes, bytes,
+                cache.data + sequence.pages[sequence.first_position / kPageTokens] * bytes);
+  }
+}
+
 ConstMatrix HostBackend::Normed(const ProductInput& input) {
   if (input.norm_weight == nullptr) return input.rows;
   RmsNorm(input.rows, input.norm_weight, input.norm_epsilon, input.scratch);

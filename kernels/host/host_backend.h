@@ -18,6 +18,8 @@ class HostBackend : public Backend {
 
  protected:
   Batch batch() const { return batch_; }
+  // Those that the batch asks for.
+  void CopyPages(const KvCache& cache) const;
   // The rows to multiply, after their norm if they have one.
   ConstMatrix Normed(const ProductInput& input);
 

@@ -11,22 +11,57 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "kernels/host/host_backend.h"
+#include "kernels/kv_math.h"
 #include "kernels/quant/codec.h"
 #include "kernels/routing_math.h"
 
 namespace weft {
 namespace {
 
-// A page holds, for each position, all heads' keys and then all heads' values.
-Float16* KeysAt(const KvCache& cache, const SequenceRows& sequence, int64_t position) {
-  std::byte* page = cache.data + sequence.pages[position / kPageTokens] * cache.page_bytes();
-  return reinterpret_cast<Float16*>(page +
-                                    position % kPageTokens * cache.page_bytes() / kPageTokens);
-}
+// One head's key or value at a position. A page holds, for each position, all heads' keys and then
+// all heads' values. A quantized one is its levels, packed from the lowest bit on, and its scales.
+class CachedVector {
+ public:
+  CachedVector(const KvCache& cache, const SequenceRows& sequence, int64_t position, int64_t index)
+      : type_(cache.type),
+        size_(cache.head_size),
+        bytes_(reinterpret_cast<uint8_t*>(cache.data) +
+               sequence.pages[position / kPageTokens] * cache.page_bytes() +
+               (position % kPageTokens * 2 * cache.kv_heads + index) * KvBytes(type_, size_)) {}
 
-Float16* ValuesAt(const KvCache& cache, const SequenceRows& sequence, int64_t position) {
-  return KeysAt(cache, sequence, position) + cache.kv_heads * cache.head_size;
-}
+  void Write(const float* elements) const {
+    if (type_ == KvType::kF16) {
+      std::transform(elements, elements + size_, reinterpret_cast<Float16*>(bytes_),
+                     Float16::FromFloat);
+      return;
+    }
+    std::fill_n(bytes_, KvElementBytes(type_, size_), 0);
+    for (int i = 0; i < size_; ++i) {
+      if (i % kKvBlockSize == 0) {
+        ScaleOf(i) = KvScale(type_, elements + i, std::min(kKvBlockSize, size_ - i));
+      }
+      const int stored = KvLevel(type_, elements[i], ScaleOf(i)) + KvLevelBound(type_);
+      bytes_[i * bits() / 8] |= stored << (i * bits() % 8);
+    }
+  }
+
+  float operator[](int i) const {
+    if (type_ == KvType::kF16) return reinterpret_cast<const Float16*>(bytes_)[i].ToFloat();
+    const int stored = bytes_[i * bits() / 8] >> (i * bits() % 8) & ((1 << bits()) - 1);
+    const auto level = static_cast<float>(stored - KvLevelBound(type_));
+    return Float16::FromFloat(level * ScaleOf(i).ToFloat()).ToFloat();
+  }
+
+ private:
+  int bits() const { return static_cast<int>(type_); }
+  Float16& ScaleOf(int i) const {
+    return reinterpret_cast<Float16*>(bytes_ + KvElementBytes(type_, size_))[i / kKvBlockSize];
+  }
+
+  KvType type_;
+  int size_;
+  uint8_t* bytes_;
+};
 
 double Dot(const float* left, std::span<const float> right) {
   double sum = 0;
@@ -186,16 +221,19 @@ class ReferenceBackend final : public HostBackend {
 
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                     const KvCache& cache) override {
+    CopyPages(cache);
     for (const SequenceRows& sequence : batch()) {
       for (int64_t i = 0; i < sequence.rows; ++i) {
         const int64_t row = sequence.first_row + i;
         const int64_t position = sequence.first_position + i;
         Rotate(rope, row, queries.Rows(row, 1).Reshaped(cache.head_size));
         Rotate(rope, row, keys.Rows(row, 1).Reshaped(cache.head_size));
-        std::transform(keys.Row(row), keys.Row(row + 1), KeysAt(cache, sequence, position),
-                       Float16::FromFloat);
-        std::transform(values.Row(row), values.Row(row + 1), ValuesAt(cache, sequence, position),
-                       Float16::FromFloat);
+        for (int64_t head = 0; head < cache.kv_heads; ++head) {
+          const int64_t column = head * cache.head_size;
+          CachedVector(cache, sequence, position, head).Write(keys.Row(row) + column);
+          CachedVector(cache, sequence, position, cache.kv_heads + head)
+              .Write(values.Row(row) + column);
+        }
       }
     }
   }
@@ -214,6 +252,16 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  // Each row reads its own.
+  int64_t PagesRead() const override {
+    int64_t pages = 0;
+    for (const SequenceRows& sequence : batch()) {
+      for (int64_t i = 0; i < sequence.rows; ++i)
+        pages += (sequence.first_position + i) / kPageTokens + 1;
+    }
+    return pages;
+  }
+
  private:
   // One row of `weights`, in the first or second half of the workspace. A stack's rows count on
   // from one matrix to the next.
@@ -229,9 +277,9 @@ class ReferenceBackend final : public HostBackend {
               float* output) {
     const int size = cache.head_size;
     const auto score = [&](int64_t position) {
-      const Float16* key = KeysAt(cache, sequence, position) + kv_head * size;
+      const CachedVector key(cache, sequence, position, kv_head);
       double sum = 0;
-      for (int i = 0; i < size; ++i) sum += static_cast<double>(query[i]) * key[i].ToFloat();
+      for (int i = 0; i < size; ++i) sum += static_cast<double>(query[i]) * key[i];
       sum *= scores.scale;
       return scores.soft_cap == 0 ? sum : scores.soft_cap * std::tanh(sum / scores.soft_cap);
     };
@@ -245,8 +293,8 @@ class ReferenceBackend final : public HostBackend {
     std::fill(weighted_values_.begin(), weighted_values_.end(), 0);
     for (int64_t position = first_position; position <= last_position; ++position) {
       const double weight = std::exp(score(position) - maximum);
-      const Float16* value = ValuesAt(cache, sequence, position) + kv_head * size;
-      for (int i = 0; i < size; ++i) weighted_values_[i] += weight * value[i].ToFloat();
+      const CachedVector value(cache, sequence, position, cache.kv_heads + kv_head);
+      for (int i = 0; i < size; ++i) weighted_values_[i] += weight * value[i];
       total += weight;
     }
     for (int i = 0; i < size; ++i) output[i] = static_cast<float>(weighted_values_[i] / total);

@@ -1,7 +1,7 @@
 weft_test(kernels_test
   SOURCES
-    attention_test.cc choice_test.cc cpu_backend_test.cc experts_test.cc matmul_test.cc
-    routing_test.cc rows_test.cc
+    attention_test.cc choice_test.cc cpu_backend_test.cc experts_test.cc family_test.cc
+    matmul_test.cc routing_test.cc rows_test.cc
   LIBRARIES weft_kernels)
 
 # An inline function that was compiled with AVX2 could be the copy that the linker keeps.

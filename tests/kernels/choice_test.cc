@@ -119,6 +119,21 @@ TEST(Choice, LogProbabilitiesAreTheModelsOwn) {
   }
 }
 
+TEST(Choice, ABiasAddsWithoutAPenaltyAndNothingRevivesAMaskedToken) {
+  const std::vector<float> logits = {1, 9, 2, 3, 0, 0, 0, 0, 8};
+  const auto drawn = [&](const TokenDraw& draw) {
+    return HostChooser().Choose(logits, {.draw = draw}).chosen.token;
+  };
+  const SeenToken biased[] = {{2, kUnseen, 7.5F}};
+  EXPECT_EQ(drawn({.penalties = {.repeat = 2}, .seen = biased}), 2);
+  const uint8_t first_and_fourth[] = {0b1001, 0};
+  EXPECT_EQ(drawn({.seen = biased, .allowed = first_and_fourth}), 3);
+  for (const double uniform : {0.0, 0.4, 0.6, 1 - 0x1p-53}) {
+    EXPECT_EQ(drawn({.temperature = FLT_MAX, .uniform = uniform, .allowed = first_and_fourth}),
+              uniform < 0.5 ? 0 : 3);
+  }
+}
+
 TEST(Choice, AGivenTokenIsTheAnswerAndAShortRowIsListedWhole) {
   const std::vector<float> logits = {0, 1, 1};
   const ChoiceResult result =

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/cpu/simd/expand_tile.h"
 #include "kernels/cpu/simd/gemm.h"
 #include "kernels/cpu/simd/kernels.h"
 #include "kernels/cpu/simd/math.h"
@@ -16,12 +17,9 @@ namespace {
 
 constexpr float kMinusInfinity = -__builtin_inff();
 
-Float16* KeysOf(const CachedHead& head, int64_t position) {
-  return head.data + head.pages[position / kPageTokens] * head.page_stride;
-}
-
-Float16* ValuesOf(const CachedHead& head, int64_t position) {
-  return KeysOf(head, position) + kPageTokens * head.size;
+int32_t PageOf(const QueryTile& tile, int row, int64_t position) {
+  const int64_t sequence = tile.siblings ? (tile.first_row + row) / tile.group : 0;
+  return tile.sequences[sequence].pages[position / kPageTokens];
 }
 
 // Of a tile's row in the queries and the output.
@@ -31,7 +29,7 @@ int64_t OffsetOf(const QueryTile& tile, int row) {
 }
 
 int64_t PositionOf(const QueryTile& tile, int row) {
-  return tile.first_position + (tile.first_row + row) / tile.group;
+  return tile.first_position + (tile.siblings ? 0 : (tile.first_row + row) / tile.group);
 }
 
 // The first position that a row sees.
@@ -42,6 +40,7 @@ int64_t WindowStart(const QueryTile& tile, int row) {
 
 // The first row at or after `position`, or the number of rows.
 int FirstRowFrom(const QueryTile& tile, int64_t position) {
+  if (tile.siblings) return position <= tile.first_position ? 0 : tile.rows;
   const int64_t row = (position - tile.first_position) * tile.group - tile.first_row;
   return static_cast<int>(std::clamp<int64_t>(row, 0, tile.rows));
 }
@@ -96,7 +95,8 @@ WEFT_INLINE Floats Weigh(float maximum, int keys, float* scores, Floats totals) 
 
 // One step of the online softmax for some rows, each over the keys in `keys_seen(row)`: it
 // raises a row's maximum, scales its earlier sums to match, and leaves weights in place of the dot
-// products. Each phase covers all rows, so that their long chains of dependencies overlap.
+// products, which start with those of `rows.first`. Each phase covers all rows, so that their long
+// chains of dependencies overlap.
 template <typename KeysSeen>
 void SoftmaxStep(const QueryTile& tile, Range rows, KeysSeen keys_seen, AttentionScratch& scratch,
                  Floats* totals, PartialAttention& partial) {
@@ -104,80 +104,123 @@ void SoftmaxStep(const QueryTile& tile, Range rows, KeysSeen keys_seen, Attentio
   float decay[kTileRows] = {};
   for (int row = rows.first; row < rows.end; ++row) {
     const float earlier = partial.maximum[row];
-    partial.maximum[row] = Max(Score(tile.scores, keys_seen(row), scratch.scores[row])[0], earlier);
-    decay[row] = earlier - partial.maximum[row];
+    float* scores = scratch.scores[row - rows.first];
+    partial.maximum[row] = Max(Score(tile.scores, keys_seen(row), scores)[0], earlier);
+    decay[row - rows.first] = earlier - partial.maximum[row];
   }
-  for (int row = 0; row < rows.end; row += kLanes) Store(Exp(LoadFloats(decay + row)), decay + row);
+  for (int i = 0; i < rows.end - rows.first; i += kLanes)
+    Store(Exp(LoadFloats(decay + i)), decay + i);
   for (int row = rows.first; row < rows.end; ++row) {
-    const Floats factor = Broadcast(decay[row]);
+    const Floats factor = Broadcast(decay[row - rows.first]);
     float* values = partial.values + row * size;
     for (int i = 0; i < size; i += kLanes) Store(LoadFloats(values + i) * factor, values + i);
-    totals[row] =
-        Weigh(partial.maximum[row], keys_seen(row).end, scratch.scores[row], totals[row] * factor);
+    totals[row] = Weigh(partial.maximum[row], keys_seen(row).end, scratch.scores[row - rows.first],
+                        totals[row] * factor);
   }
 }
 
-// `start` is the page's first position. Reading its keys prefetches its values, and reading those
-// prefetches the next page's keys.
-void AttendPage(const QueryTile& tile, int64_t start, AttentionScratch& scratch, Floats* totals,
-                PartialAttention& partial) {
-  const int size = tile.head.size;
-  const auto [first, end] = RowsSeeing(tile, start, kPageTokens);
-  const Float16* keys = KeysOf(tile.head, start);
-  const Float16* values = ValuesOf(tile.head, start);
+struct Page {
+  int64_t start;  // Its first position.
+  const Float16* keys;
+  const Float16* values;
+  const Float16* next;  // The following page, as it is stored.
+};
+
+template <KvType kType>
+void Expand(const CachedHead& head, int32_t id, int slots, AttentionScratch& scratch) {
+  ExpandKeys<kType>(head.Keys(id), head.size, slots, scratch.keys);
+  ExpandValues<kType>(head.Values(id), head.size, slots, scratch.values);
+}
+
+// The page that `row` has from `start` on.
+Page Read(const QueryTile& tile, int row, int64_t start, AttentionScratch& scratch) {
+  ++scratch.pages_read;
+  const CachedHead& head = tile.head;
   const int64_t last_position = PositionOf(tile, tile.rows - 1);
-  const Float16* next_keys = KeysOf(tile.head, std::min(start + kPageTokens, last_position));
+  const int32_t id = PageOf(tile, row, start);
+  const auto* next = reinterpret_cast<const Float16*>(
+      head.Keys(PageOf(tile, row, std::min(start + kPageTokens, last_position))));
+  if (head.type == KvType::kF16) {
+    return {start, reinterpret_cast<const Float16*>(head.Keys(id)),
+            reinterpret_cast<const Float16*>(head.Values(id)), next};
+  }
+  const auto slots = static_cast<int>(std::min<int64_t>(kPageTokens, last_position - start + 1));
+  (head.type == KvType::kQ8_0 ? Expand<KvType::kQ8_0> : Expand<KvType::kQ4_0>)(head, id, slots,
+                                                                               scratch);
+  return {start, scratch.keys, scratch.values, next};
+}
+
+// For up to kTileRows rows, which all see some of the page. Reading its keys prefetches its values,
+// and reading those prefetches the next page.
+void AttendPage(const QueryTile& tile, Range rows, const Page& page, AttentionScratch& scratch,
+                Floats* totals, PartialAttention& partial) {
+  const int size = tile.head.size;
+  const int64_t start = page.start;
+  const auto [first, end] = rows;
   const auto keys_seen = [&](int row) {
     return Range{
         static_cast<int>(std::max<int64_t>(WindowStart(tile, row) - start, 0)),
         static_cast<int>(std::min<int64_t>(kPageTokens, PositionOf(tile, row) - start + 1))};
   };
-  const auto add_values = [&](int row, int rows, int first_key, int end_key) {
-    Gemm<Float16>{.a = {&scratch.scores[row][first_key], kPageTokens},
-                  .b = {values + first_key * size, size},
+  const auto add_values = [&](int row, int count, int first_key, int end_key) {
+    Gemm<Float16>{.a = {&scratch.scores[row - rows.first][first_key], kPageTokens},
+                  .b = {page.values + first_key * size, size},
                   .c = {partial.values + row * size, size},
-                  .rows = rows,
+                  .rows = count,
                   .width = size,
                   .depth = end_key - first_key,
                   .accumulate = true,
-                  .lookahead = next_keys - values}
+                  .lookahead = page.next - page.values}
         .Run();
   };
 
   Gemm<Float16>{.a = {scratch.queries + first * size, size},
-                .b = {keys, kPageTokens},
-                .c = {scratch.scores[first], kPageTokens},
+                .b = {page.keys, kPageTokens},
+                .c = {scratch.scores[0], kPageTokens},
                 .rows = end - first,
                 .width = (keys_seen(end - 1).end + kLanes - 1) / kLanes * kLanes,
                 .depth = size,
-                .lookahead = values - keys}
+                .lookahead = page.values - page.keys}
       .Run();
   // How many of the page's first keys all these rows see.
   const int common = keys_seen(end - 1).first == 0 ? keys_seen(first).end : 0;
   if (common == kPageTokens) {
     SoftmaxStep(
-        tile, {first, end},
+        tile, rows,
         [](int) {
           return Range{0, kPageTokens};
         },
         scratch, totals, partial);
     return add_values(first, end - first, 0, kPageTokens);
   }
-  SoftmaxStep(tile, {first, end}, keys_seen, scratch, totals, partial);
+  SoftmaxStep(tile, rows, keys_seen, scratch, totals, partial);
   // A weight of zero would not mask a NaN, so each token goes on alone from the keys that all see.
   add_values(first, end - first, 0, common);
-  for (int row = FirstRowFrom(tile, start + common), next; row < end; row = next) {
-    next = FirstRowFrom(tile, PositionOf(tile, row) + 1);
+  for (int row = std::max(first, FirstRowFrom(tile, start + common)), next; row < end; row = next) {
+    next = std::min(end, FirstRowFrom(tile, PositionOf(tile, row) + 1));
     add_values(row, next - row, std::max(common, keys_seen(row).first), keys_seen(row).end);
+  }
+}
+
+// Neighbours that have the same page at `start` read it together.
+void AttendPages(const QueryTile& tile, int64_t start, AttentionScratch& scratch, Floats* totals,
+                 PartialAttention& partial) {
+  const Range rows = RowsSeeing(tile, start, kPageTokens);
+  for (int first = rows.first, end; first < rows.end; first = end) {
+    end = tile.siblings ? first + 1 : rows.end;
+    while (end < rows.end && PageOf(tile, end, start) == PageOf(tile, first, start)) ++end;
+    const Page page = Read(tile, first, start, scratch);
+    for (int row = first; row < end; row += kTileRows) {
+      AttendPage(tile, {row, std::min(row + kTileRows, end)}, page, scratch, totals, partial);
+    }
   }
 }
 
 }  // namespace
 
-void Cache(const float* key, const float* value, int64_t position, const CachedHead& head) {
-  const int64_t slot = position % kPageTokens;
-  Float16* keys = KeysOf(head, position) + slot;
-  Float16* values = ValuesOf(head, position) + slot * head.size;
+void Cache(const float* key, const float* value, int32_t page, int slot, const CachedHead& head) {
+  Float16* keys = reinterpret_cast<Float16*>(head.Keys(page)) + slot;
+  Float16* values = reinterpret_cast<Float16*>(head.Values(page)) + slot * head.size;
   for (int i = 0; i < head.size; i += kLanes) {
     const Halves rounded = ToFloat16(LoadFloats(key + i));
     WEFT_UNROLL
@@ -192,7 +235,7 @@ void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
   const int64_t start = split * kSplitKeys;
   const int64_t end = std::min(start + kSplitKeys, PositionOf(tile, tile.rows - 1) + 1);
   const Range rows = split == 0 ? Range{0, tile.rows} : RowsSeeing(tile, start, kSplitKeys);
-  Floats totals[kTileRows];  // Lane i sums the weights of keys i, i + kLanes and so on.
+  Floats totals[kMostSiblingRows];  // Lane i sums the weights of keys i, i + kLanes and so on.
   for (int row = rows.first; row < rows.end; ++row) {
     std::memcpy(scratch.queries + row * size, tile.queries + OffsetOf(tile, row),
                 size * sizeof(float));
@@ -202,7 +245,7 @@ void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
   }
   const int64_t first_page = std::max(start, WindowStart(tile, 0) / kPageTokens * kPageTokens);
   for (int64_t page = first_page; page < end; page += kPageTokens) {
-    AttendPage(tile, page, scratch, totals, partial);
+    AttendPages(tile, page, scratch, totals, partial);
   }
   for (int row = rows.first; row < rows.end; ++row) partial.total[row] = SumOfLanes(totals[row]);
 }

@@ -19,7 +19,7 @@ void Rotate(RopePairing pairing, const float* angles, int64_t pairs, float* head
 void Mix(const Mixture& mixture, int64_t token, float shared_factor, float* residual);
 
 // flash_attention.cc
-void Cache(const float* key, const float* value, int64_t position, const CachedHead& head);
+void Cache(const float* key, const float* value, int32_t page, int slot, const CachedHead& head);
 void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
             PartialAttention& partial);
 void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial,

@@ -110,8 +110,9 @@ WEFT_DEVICE void AttendItem(const AttendArguments& a, const WorkItem& listed, in
                             PageReader<Tiling>& reader) {
   const WorkItem item = listed;
   const int group = a.heads.queries / a.heads.kv;
-  const Span positions = {item.first_position + item.first_query / group,
-                          item.first_position + (item.first_query + item.queries - 1) / group};
+  const Span positions = {
+      item.first_position + item.first_query / group * item.position_step,
+      item.first_position + (item.first_query + item.queries - 1) / group * item.position_step};
   const int earlier_pages = Tiling::kWide ? a.round.index * a.round.splits * kSplitPages : 0;
   if (earlier_pages > 0 && item.partial == kNoPartial) return;
   const int first_page =
@@ -137,7 +138,7 @@ WEFT_KERNEL(Tiling::kThreads, Tiling::kMostResident)
 Attend(AttendArguments a) {
   if constexpr (kCompiled<Tiling::kPath>) {
     LetNextKernelStart();
-    PageReader<Tiling> reader(Shared<BlockMemory<Tiling>>().pages, a.cache, a.heads.kv);
+    PageReader<Tiling> reader(Shared<BlockMemory<Tiling>>().pages, a.cache, a.type, a.heads.kv);
     const auto attend = [&](int task) {
       AttendItem(a, a.items[task / a.heads.kv], task % a.heads.kv, reader);
     };
@@ -152,14 +153,14 @@ Attend(AttendArguments a) {
   }
 }
 
-template <Path kPath, Form kForm, size_t kIndex = 0>
+template <Path kPath, Form kForm, bool kQuantized, size_t kIndex = 0>
 AttendKernel KernelForHeadSize(int head_size) {
   if constexpr (kIndex + 1 < std::size(kHeadSizes)) {
     if (head_size != kHeadSizes[kIndex]) {
-      return KernelForHeadSize<kPath, kForm, kIndex + 1>(head_size);
+      return KernelForHeadSize<kPath, kForm, kQuantized, kIndex + 1>(head_size);
     }
   }
-  using Tiles = Tiling<kPath, kForm, kHeadSizes[kIndex]>;
+  using Tiles = Tiling<kPath, kForm, kHeadSizes[kIndex], kQuantized>;
   constexpr int kSharedBytes = sizeof(BlockMemory<Tiles>);
   static_assert(kSharedBytes <= (Tiles::kHopper ? 227 : 99) * 1024);
   return {
@@ -169,15 +170,16 @@ AttendKernel KernelForHeadSize(int head_size) {
       Tiles::kMostResident};
 }
 
-template <Path kPath>
+template <Path kPath, bool kQuantized = false>
 AttendKernel KernelForForm(Form form, int head_size) {
-  return form == Form::kWide ? KernelForHeadSize<kPath, Form::kWide>(head_size)
-                             : KernelForHeadSize<kPath, Form::kNarrow>(head_size);
+  return form == Form::kWide ? KernelForHeadSize<kPath, Form::kWide, kQuantized>(head_size)
+                             : KernelForHeadSize<kPath, Form::kNarrow, kQuantized>(head_size);
 }
 
 }  // namespace
 
-AttendKernel FindAttendKernel(Path path, Form form, int head_size) {
+AttendKernel FindAttendKernel(Path path, Form form, int head_size, KvType type) {
+  if (type != KvType::kF16) return KernelForForm<Path::kPortable, true>(form, head_size);
   return path == Path::kHopper ? KernelForForm<Path::kHopper>(form, head_size)
                                : KernelForForm<Path::kPortable>(form, head_size);
 }

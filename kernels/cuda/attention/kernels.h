@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/kv_type.h"
 #include "kernels/cuda/attention/work.h"
 #include "kernels/cuda/device/types.h"
 #include "kernels/cuda/runtime/kernel.h"
@@ -24,6 +25,15 @@ struct Partials {
   Floats<2>* normalizers;  // [partial][head]: the maximum and the denominator.
 };
 
+// A thread for each kCopiedBytes of a page. Grid: (row, group of threads).
+inline constexpr int kCopiedBytes = 16;
+struct CopyArguments {
+  const Destination* destinations;
+  std::byte* cache;
+  int64_t page_bytes;
+};
+Kernel<CopyArguments> CopyPagesKernel();
+
 // A thread for each two elements of a row: of its queries, and then of its keys and their values.
 // Grid: (row, group of threads).
 struct RopeArguments {
@@ -32,12 +42,23 @@ struct RopeArguments {
   float* queries;
   float* keys;
   const float* values;
-  std::byte* cache;
+  std::byte* cache;  // Null to store nothing.
   Heads heads;
   int pairs;
   bool adjacent;
 };
 Kernel<RopeArguments> RopeAndStoreKernel();
+
+// A thread for each block of a row's keys, and their values. Grid: (row, group of threads).
+struct QuantizeArguments {
+  const Destination* destinations;
+  const float* keys;
+  const float* values;
+  std::byte* cache;
+  KvType type;
+  Heads heads;
+};
+Kernel<QuantizeArguments> QuantizeAndStoreKernel();
 
 // A task is an item for one KV head. Any number of narrow blocks share them out. The wide form is
 // never replayed, and has a block for each.
@@ -46,6 +67,7 @@ struct AttendArguments {
   const WorkItem* items;
   const float* queries;
   const std::byte* cache;
+  KvType type;
   float* output;
   Partials partials;
   Round round;
@@ -62,8 +84,8 @@ struct AttendKernel {
   int least_queries = 0;  // A block is no faster with fewer.
   int most_resident = 0;  // Blocks on a multiprocessor that has the shared memory for them.
 };
-// The head size is one of kHeadSizes.
-AttendKernel FindAttendKernel(Path path, Form form, int head_size);
+// The head size is one of kHeadSizes. Quantized types have the portable kernels on either path.
+AttendKernel FindAttendKernel(Path path, Form form, int head_size, KvType type);
 
 // A thread for each output. Grid: (at least the split rows, group of threads).
 struct MergeArguments {

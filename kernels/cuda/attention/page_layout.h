@@ -1,9 +1,11 @@
 // Where keys and values lie in a page. For each KV head, a page has a tile of keys and then a tile
 // of values, both as tensor cores read them from shared memory, so that loading one is a flat copy.
+// quantized_tile.h has the tiles of the other types than f16.
 #pragma once
 
 #include <cstdint>
 
+#include "base/kv_type.h"
 #include "base/token.h"
 #include "kernels/cuda/device/primitives.h"
 
@@ -21,7 +23,9 @@ WEFT_HOST_DEVICE constexpr bool SlotsAreRows(int head_size) {
   return head_size % kPanelColumns == 0;
 }
 
-WEFT_HOST_DEVICE constexpr int TileBytes(int head_size) { return 2 * kPageTokens * head_size; }
+WEFT_HOST_DEVICE constexpr int TileBytes(int head_size, KvType type = KvType::kF16) {
+  return kPageTokens * KvBytes(type, head_size);
+}
 
 WEFT_HOST_DEVICE constexpr int OffsetInTile(int row, uint32_t column) {
   return column / kPanelColumns * kPanelBytes + Swizzled(row, column % kPanelColumns / 8) +
@@ -33,8 +37,8 @@ WEFT_HOST_DEVICE constexpr int ElementOffset(int head_size, int slot, int elemen
 }
 
 // Of a head's tile of keys, in the cache.
-WEFT_HOST_DEVICE constexpr int64_t KeysOffset(int page, int kv_head, int kv_heads, int head_size) {
-  return (int64_t{page} * kv_heads + kv_head) * (int64_t{2} * TileBytes(head_size));
+WEFT_HOST_DEVICE constexpr int64_t KeysOffset(int page, int kv_head, int kv_heads, int tile_bytes) {
+  return (int64_t{page} * kv_heads + kv_head) * (int64_t{2} * tile_bytes);
 }
 
 }  // namespace weft::cuda::attention

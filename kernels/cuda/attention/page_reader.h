@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/attention/page_layout.h"
+#include "kernels/cuda/attention/quantized_tile.h"
 #include "kernels/cuda/attention/tile_product.h"
 #include "kernels/cuda/attention/tiling.h"
 #include "kernels/cuda/device/ring.h"
@@ -15,26 +16,32 @@ namespace weft::cuda::attention {
 // thread of the block makes every call, and finishes products in the order that it started them.
 template <typename Tiling>
 class PageReader {
-  static constexpr int kTileBytes = TileBytes(Tiling::kHeadSize);
+  static constexpr int kStageBytes =
+      TileBytes(Tiling::kHeadSize, Tiling::kQuantized ? KvType::kQ8_0 : KvType::kF16);
+  // A quantized tile is expanded to f16, before the stages, between two barriers.
+  static constexpr int kExpandedBytes = Tiling::kQuantized ? TileBytes(Tiling::kHeadSize) : 0;
+  static_assert(!Tiling::kQuantized || !Tiling::kHopper);
   static constexpr bool kSlotsAreRows = SlotsAreRows(Tiling::kHeadSize);
   // A bulk copy costs the same instructions whatever its size, so there the warps take turns.
   static constexpr int kTurns = Tiling::kHopper ? Tiling::kWarps : 1;
   static constexpr int kShares = Tiling::kWarps / kTurns;
-  static constexpr int kShareBytes = kTileBytes / kShares;
-  static_assert(kTileBytes % 1024 == 0 && kTileBytes % (16 * kShares) == 0);
+  static_assert(TileBytes(Tiling::kHeadSize) % 1024 == 0 && kStageBytes % (16 * kShares) == 0 &&
+                (!Tiling::kQuantized ||
+                 TileBytes(Tiling::kHeadSize, KvType::kQ4_0) % (16 * kShares) == 0));
   using Stages = Ring<Tiling::kPath, Tiling::kStages, Tiling::kAhead>;
 
  public:
   // At the start of shared memory.
   struct Memory {
-    std::byte tiles[Tiling::kStages][kTileBytes];
+    std::byte tiles[kExpandedBytes + Tiling::kStages * kStageBytes];
     typename Stages::Barriers barriers;
   };
 
-  WEFT_DEVICE PageReader(Memory& memory, const std::byte* cache, int kv_heads)
+  WEFT_DEVICE PageReader(Memory& memory, const std::byte* cache, KvType type, int kv_heads)
       : memory_(memory),
         ring_(memory.barriers, Tiling::kWarps, kShares),
         cache_(cache),
+        type_(type),
         kv_heads_(kv_heads) {}
 
   // Begins a run of at least one page, once the last is used up. It waits for the previous kernel.
@@ -91,7 +98,8 @@ class PageReader {
   WEFT_DEVICE void Start(float (&sums)[kSums], const Words<4> (&a)[kSteps], int first_column,
                          bool accumulate) {
     const uint32_t tile = started_++;
-    const SharedTile<kDepthIsDown> b = {SharedAddress(StageOf(tile)), first_column};
+    const SharedTile<kDepthIsDown> b = {
+        SharedAddress(Tiling::kQuantized ? memory_.tiles : StageOf(tile)), first_column};
     ring_.Await(tile);
     if constexpr (Tiling::kWgmma) {
       StartInWarpgroup(sums, a, b, accumulate);
@@ -107,6 +115,10 @@ class PageReader {
     } else {
       RequestNext();
       LookUpNextPage();
+      if constexpr (Tiling::kQuantized) {
+        ExpandTile<Tiling::kHeadSize, Tiling::kThreads>(type_, StageOf(tile), memory_.tiles);
+        SyncBlock();
+      }
       MultiplyInWarp(sums, a, b, accumulate);
       ring_.Release(tile);
     }
@@ -139,11 +151,11 @@ class PageReader {
 
   WEFT_DEVICE void RequestNext() {
     if (next_ <= last_) {
-      const int share = kShares == 1 ? 0 : Warp() * kShareBytes;
-      const std::byte* tile = cache_ +
-                              KeysOffset(next_page_, kv_head_, kv_heads_, Tiling::kHeadSize) +
-                              (TileAt(next_).values ? kTileBytes : 0);
-      const Piece pieces[] = {{StageOf(first_ + next_) + share, tile + share, kShareBytes}};
+      const int bytes = Tiling::kQuantized ? TileBytes(Tiling::kHeadSize, type_) : kStageBytes;
+      const int share = kShares == 1 ? 0 : Warp() * (bytes / kShares);
+      const std::byte* tile = cache_ + KeysOffset(next_page_, kv_head_, kv_heads_, bytes) +
+                              (TileAt(next_).values ? bytes : 0);
+      const Piece pieces[] = {{StageOf(first_ + next_) + share, tile + share, bytes / kShares}};
       ring_.Request(first_ + next_, pieces);
     } else {
       ring_.Skip();
@@ -152,12 +164,13 @@ class PageReader {
   }
 
   WEFT_DEVICE std::byte* StageOf(uint32_t tile) const {
-    return memory_.tiles[tile % Tiling::kStages];
+    return memory_.tiles + kExpandedBytes + tile % Tiling::kStages * kStageBytes;
   }
 
   Memory& memory_;
   Stages ring_;
   const std::byte* cache_;
+  KvType type_;
   int kv_heads_;
   uint32_t started_ = 0;  // Products, and so tiles, in all runs.
 

@@ -45,7 +45,8 @@ absl::StatusOr<int64_t> PagedAttention::ReserveWorkspace(const WorkspaceShape& s
   shape_ = shape;
   limits_.heads = {shape.heads, shape.kv_heads, shape.head_size};
   for (const Form form : attention::kForms) {
-    const attention::AttendKernel attend = FindAttendKernel(path_, form, shape.head_size);
+    const attention::AttendKernel attend =
+        FindAttendKernel(path_, form, shape.head_size, shape.kv_type);
     attend_[form] = attend.kernel;
     limits_.tile_queries[form] = attend.tile_queries;
     limits_.least_queries[form] = attend.least_queries;
@@ -83,18 +84,35 @@ void PagedAttention::SetBatch(Batch batch) {
 void PagedAttention::RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                                   const KvCache& cache) {
   if (plan_.rows() == 0) return;
+  WEFT_CHECK(cache.type == shape_.kv_type);
+  const auto* destinations = At<attention::Destination>(layout_.destinations);
+  if (plan_.copies) {
+    const Kernel<attention::CopyArguments> copy = attention::CopyPagesKernel();
+    const auto groups = static_cast<int>(
+        DivideRoundingUp(cache.page_bytes() / attention::kCopiedBytes, copy.threads));
+    Launch(stream_, path_, copy, {plan_.rows(), groups},
+           {destinations, cache.data, cache.page_bytes()});
+  }
+
+  const bool fused = cache.type == KvType::kF16;
   const Kernel<attention::RopeArguments> kernel = attention::RopeAndStoreKernel();
   const int threads = (shape_.heads + shape_.kv_heads) * shape_.head_size / 2;
   Launch(stream_, path_, kernel, {plan_.rows(), DivideRoundingUp(threads, kernel.threads)},
-         {.destinations = At<attention::Destination>(layout_.destinations),
+         {.destinations = destinations,
           .angles = rope.angles.data,
           .queries = queries.data,
           .keys = keys.data,
           .values = values.data,
-          .cache = cache.data,
+          .cache = fused ? cache.data : nullptr,
           .heads = limits_.heads,
           .pairs = static_cast<int>(rope.angles.columns / 2),
           .adjacent = rope.pairing == RopePairing::kAdjacent});
+  if (fused) return;
+
+  const Kernel<attention::QuantizeArguments> store = attention::QuantizeAndStoreKernel();
+  const int blocks = shape_.kv_heads * KvBlocks(shape_.head_size);
+  Launch(stream_, path_, store, {plan_.rows(), DivideRoundingUp(blocks, store.threads)},
+         {destinations, keys.data, values.data, cache.data, cache.type, limits_.heads});
 }
 
 void PagedAttention::Attend(ConstMatrix queries, const KvCache& cache,
@@ -108,6 +126,7 @@ void PagedAttention::Attend(ConstMatrix queries, const KvCache& cache,
             .items = At<attention::WorkItem>(layout_.items[form]),
             .queries = queries.data,
             .cache = cache.data,
+            .type = cache.type,
             .output = output.data,
             .partials = partials_,
             .round = round,
@@ -127,7 +146,7 @@ void PagedAttention::Attend(ConstMatrix queries, const KvCache& cache,
 
 void PagedAttention::MergeSplits(Form form, attention::Round round, int window, Matrix output) {
   const int rows =
-      plan_.one_row_each ? plan_.rows() : static_cast<int>(plan_.split_rows[form].size());
+      plan_.replayable ? plan_.rows() : static_cast<int>(plan_.split_rows[form].size());
   if (rows == 0) return;
   const Kernel<attention::MergeArguments> merge = attention::MergeSplitsKernel();
   Launch(stream_, path_, merge,
@@ -152,7 +171,7 @@ bool PagedAttention::RoundIsBeforeWindow(attention::Round round, int window) con
 // One for each task, unless the launch may be replayed. Then there is one for each that is certain,
 // and at least enough to fill the GPU with splits.
 int PagedAttention::AttendBlocks(Form form) const {
-  if (!plan_.one_row_each) return static_cast<int>(plan_.items[form].size()) * shape_.kv_heads;
+  if (!plan_.replayable) return static_cast<int>(plan_.items[form].size()) * shape_.kv_heads;
   return std::max(static_cast<int>(MostTiles(limits_, plan_.rows())) * shape_.kv_heads,
                   limits_.resident_blocks[form]);
 }

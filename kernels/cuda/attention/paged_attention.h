@@ -1,4 +1,4 @@
-// Flash attention over paged f16 keys and values, and the write that fills those pages.
+// Flash attention over paged keys and values, and the write that fills those pages.
 #pragma once
 
 #include <cstddef>
@@ -31,9 +31,9 @@ class PagedAttention {
   // It refuses a head size that has no kernel.
   absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape);
 
-  // Plans and uploads a step for all layers, so it may not be recorded in a graph. If each sequence
-  // has one row, the launches of the next two operations depend only on the number of rows.
+  // Plans and uploads a step for all layers, so it may not be recorded in a graph.
   void SetBatch(Batch batch);
+  const attention::StepPlan& plan() const { return plan_; }
 
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                     const KvCache& cache);

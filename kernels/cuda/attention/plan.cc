@@ -16,6 +16,9 @@ constexpr int kShortWidePages = 3 * kSplitPages;
 // With fewer splits in each, rounds would spend their time on launches and carries.
 constexpr int kLeastRoundSplits = 4;
 
+// Siblings that share fewer pages gain less from one wide tile than they lose with their graph.
+constexpr int kLeastWideSharedPages = 4 * kSplitPages;
+
 int PagesUpTo(int64_t position) { return static_cast<int>(position / kPageTokens) + 1; }
 int PagesOf(const SequenceRows& sequence) {
   return PagesUpTo(sequence.first_position + sequence.rows - 1);
@@ -55,9 +58,11 @@ void AddDestinations(const SequenceRows& sequence, StepPlan& plan) {
     const auto slot = static_cast<int16_t>(position % kPageTokens);
     plan.destinations[sequence.first_row + i] = {
         .page = sequence.pages[position / kPageTokens],
+        .copied_page = i == 0 ? sequence.copied_page : kNoPage,
         .slot = slot,
         .clears_rest = i == sequence.rows - 1 && slot <= i};
   }
+  plan.copies |= sequence.copied_page != kNoPage;
 }
 
 // How a sequence's work is cut into items.
@@ -79,14 +84,17 @@ void AddItems(const PlanLimits& limits, const SequenceRows& sequence, const Divi
                    .table = static_cast<int32_t>(plan.tables.size()),
                    .first_query = 0,
                    .queries = 0,
+                   .position_step = 1,
                    .first_page = 0,
                    .end_page = 0,
                    .partial = kNoPartial};
   const bool whole = first_partial == kNoPartial;
   for (; item.first_query < queries; item.first_query += item.queries) {
-    item.queries = std::min(division.tile_queries, queries - item.first_query);
+    item.queries =
+        static_cast<int16_t>(std::min(division.tile_queries, queries - item.first_query));
     const int pages =
         PagesUpTo(item.first_position + (item.first_query + item.queries - 1) / GroupOf(limits));
+    plan.pages_read += pages;
     for (item.first_page = 0;
          item.first_page < pages && item.first_page / kSplitPages < division.round_splits;
          item.first_page = item.end_page) {
@@ -103,9 +111,70 @@ void AddItems(const PlanLimits& limits, const SequenceRows& sequence, const Divi
                      sequence.pages.begin() + PagesOf(sequence));
 }
 
-// Scarce partial results go to the longest.
-void PlanNarrow(const PlanLimits& limits, int64_t longest_whole, StepPlan& plan) {
+bool SharePages(const SequenceRows& a, const SequenceRows& b, int first, int end) {
+  return end <= PagesOf(a) &&
+         std::equal(a.pages.begin() + first, a.pages.begin() + end, b.pages.begin() + first);
+}
+
+// Every split is divided, and neighbours that share all of it are in the same tiles.
+void AddSiblings(const PlanLimits& limits, Batch siblings, Form form, int first_partial,
+                 StepPlan& plan) {
+  const auto rows = static_cast<int>(siblings.size());
+  const int pages = PagesOf(siblings[0]);
+  const int group = GroupOf(limits);
+  const auto first_row = static_cast<int32_t>(siblings[0].first_row);
+  const auto position = static_cast<int32_t>(siblings[0].first_position);
+  const auto tables = static_cast<int32_t>(plan.tables.size());
+  for (int first_page = 0; first_page < pages; first_page += kSplitPages) {
+    const int end_page = std::min(first_page + kSplitPages, pages);
+    for (int first = 0, end = 1; first < rows; first = end++) {
+      while (end < rows && SharePages(siblings[first], siblings[end], first_page, end_page)) ++end;
+      for (int query = first * group; query < end * group; query += limits.tile_queries[form]) {
+        plan.items[form].push_back({.first_row = first_row,
+                                    .first_position = position,
+                                    .table = tables + first * pages,
+                                    .first_query = query,
+                                    .queries = static_cast<int16_t>(
+                                        std::min(limits.tile_queries[form], end * group - query)),
+                                    .position_step = 0,
+                                    .first_page = first_page,
+                                    .end_page = end_page,
+                                    .partial = first_partial + first_page / kSplitPages * rows});
+        plan.pages_read += end_page - first_page;
+      }
+    }
+  }
+  for (int i = 0; i < rows; ++i) {
+    plan.split_rows[form].push_back({first_row + i, position, first_partial + i, rows});
+    plan.tables.insert(plan.tables.end(), siblings[i].pages.begin(),
+                       siblings[i].pages.begin() + pages);
+  }
+}
+
+// Plans the siblings that share a split, and lists all other sequences in `longest_first`. Returns
+// the partial results that it took. They are wide only if nothing else is, so never in rounds.
+int PlanSiblings(const PlanLimits& limits, Batch batch, StepPlan& plan) {
+  const bool decodes = std::ssize(batch) == plan.rows();
   int partials = 0;
+  for (Batch siblings; !batch.empty(); batch = batch.subspan(siblings.size())) {
+    siblings = FirstSiblings(batch);
+    const int64_t needed = std::ssize(siblings) * SplitsOf(siblings[0]);
+    if (siblings.size() == 1 || !SharePages(siblings.front(), siblings.back(), 0, kSplitPages) ||
+        needed > limits.partials - partials) {
+      for (const SequenceRows& sequence : siblings) plan.longest_first.push_back(&sequence);
+      continue;
+    }
+    const bool wide = decodes &&
+                      std::ssize(siblings) * GroupOf(limits) > limits.tile_queries[Form::kNarrow] &&
+                      SharePages(siblings.front(), siblings.back(), 0, kLeastWideSharedPages);
+    AddSiblings(limits, siblings, wide ? Form::kWide : Form::kNarrow,
+                std::exchange(partials, partials + needed), plan);
+  }
+  return partials;
+}
+
+// Scarce partial results, of which `partials` are taken, go to the longest.
+void PlanNarrow(const PlanLimits& limits, int64_t longest_whole, int partials, StepPlan& plan) {
   for (const SequenceRows* sequence : plan.longest_first) {
     if (FormOf(limits, *sequence) != Form::kNarrow) continue;
     Division division = {limits.tile_queries[Form::kNarrow]};
@@ -189,7 +258,8 @@ void StepPlan::Reserve(int64_t most_rows, int64_t most_items, int64_t most_pages
 
 void PlanStep(const PlanLimits& limits, Batch batch, StepPlan& plan) {
   plan.destinations.resize(batch.empty() ? 0 : batch.back().first_row + batch.back().rows);
-  plan.one_row_each = std::ssize(batch) == plan.rows();
+  plan.copies = false;
+  plan.pages_read = 0;
   for (std::vector<WorkItem>& items : plan.items) items.clear();
   for (std::vector<SplitRow>& rows : plan.split_rows) rows.clear();
   plan.tables.clear();
@@ -197,15 +267,16 @@ void PlanStep(const PlanLimits& limits, Batch batch, StepPlan& plan) {
   for (const SequenceRows& sequence : batch) {
     WEFT_CHECK(sequence.rows > 0 && PagesOf(sequence) <= std::ssize(sequence.pages));
     AddDestinations(sequence, plan);
-    plan.longest_first.push_back(&sequence);
   }
+  const int taken = PlanSiblings(limits, batch, plan);
   std::sort(plan.longest_first.begin(), plan.longest_first.end(), [](const auto* a, const auto* b) {
     return std::pair(-PagesOf(*a), a->first_row) < std::pair(-PagesOf(*b), b->first_row);
   });
 
   const ByForm<int64_t> longest_whole = LongestWhole(limits, batch);
-  PlanNarrow(limits, longest_whole[Form::kNarrow], plan);
+  PlanNarrow(limits, longest_whole[Form::kNarrow], taken, plan);
   PlanWide(limits, longest_whole[Form::kWide], batch, plan);
+  plan.replayable = std::ssize(batch) == plan.rows() && plan.items[Form::kWide].empty();
   for (std::vector<WorkItem>& items : plan.items) {
     std::sort(items.begin(), items.end(),
               [](const WorkItem& a, const WorkItem& b) { return Rank(a) < Rank(b); });

@@ -34,7 +34,9 @@ struct StepPlan {
   int rounds = 1;  // Of the wide form. The narrow one may be replayed, so it has one.
   int round_splits = 0;
   std::vector<int32_t> tables;
-  bool one_row_each = false;
+  bool replayable = false;  // Its launches depend only on its rows and on whether it copies.
+  bool copies = false;
+  int64_t pages_read = 0;  // By all its items, for one KV head and without a window.
   std::vector<const SequenceRows*> longest_first;  // PlanStep's scratch.
 
   int rows() const { return static_cast<int>(destinations.size()); }

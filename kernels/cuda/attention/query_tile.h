@@ -51,7 +51,7 @@ class QueryTile {
     for (int q = 0; q < kLaneQueries; ++q) {
       const Query query = LocateQuery<Tiling>(a.heads, item, kv_head, q);
       const int64_t index = int64_t{item.first_row + query.row} * a.heads.queries + query.head;
-      positions_[q] = item.first_position + query.row - FirstColumn();
+      positions_[q] = item.first_position + query.row * item.position_step - FirstColumn();
       Load(q, a.queries + index * Tiling::kHeadSize + FirstColumn(), a.scale);
     }
   }

@@ -85,9 +85,9 @@ WEFT_KERNEL(kRopeThreads) RopeAndStore(RopeArguments a) {
     source[second] = y = y * cosine + x * sine;
     source[first] = x = rotated_x;
   }
-  if (!is_key) return;
+  if (!is_key || a.cache == nullptr) return;
 
-  std::byte* keys = a.cache + KeysOffset(to.page, kv_head, a.heads.kv, size);
+  std::byte* keys = a.cache + KeysOffset(to.page, kv_head, a.heads.kv, TileBytes(size));
   Store(x, first_value, size, keys + ElementOffset(size, to.slot, first));
   Store(y, second_value, size, keys + ElementOffset(size, to.slot, second));
   if (to.clears_rest != 0) ClearFrom(to.slot + 1, size, pair, keys + TileBytes(size));

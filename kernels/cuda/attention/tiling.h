@@ -9,10 +9,11 @@ namespace weft::cuda::attention {
 
 inline constexpr int kWarpQueries = 16;
 
-template <Path kOfPath, Form kOfForm, int kOfHeadSize>
+template <Path kOfPath, Form kOfForm, int kOfHeadSize, bool kOfQuantized>
 struct Tiling {
   static constexpr Path kPath = kOfPath;
   static constexpr int kHeadSize = kOfHeadSize;
+  static constexpr bool kQuantized = kOfQuantized;
 
   static constexpr bool kHopper = kPath == Path::kHopper;
   static constexpr bool kWide = kOfForm == Form::kWide;
@@ -21,7 +22,8 @@ struct Tiling {
 
   // A warp has kWarpQueries queries, all of their scores, and one slice of their outputs.
   static constexpr int kNarrowSlices = kHeadSize % 32 == 0 ? Min(kHeadSize / 32, 4) : 1;
-  static constexpr int kSlices = !kWide ? kNarrowSlices : kLargeHead ? 2 : 1;
+  static constexpr int kLargeSlices = kQuantized ? 4 : 2;  // Expanding a tile takes registers too.
+  static constexpr int kSlices = !kWide ? kNarrowSlices : kLargeHead ? kLargeSlices : 1;
   static constexpr int kSliceSize = kHeadSize / kSlices;
   static constexpr int kWarpsInSlice = !kWide ? 1 : !kLargeHead ? 8 : kHopper ? 4 : 2;
   static constexpr int kWarps = kSlices * kWarpsInSlice;
@@ -36,7 +38,7 @@ struct Tiling {
   static constexpr bool kTotalsAreShared = kWide && kHeadSize > (kWgmma ? 128 : 80);
 
   // A stage of the ring is one tile of keys or of values.
-  static constexpr int kNarrowStages = kHopper && !kLargeHead ? 6 : 3;
+  static constexpr int kNarrowStages = (kHopper || kQuantized) && !kLargeHead ? 6 : 3;
   static constexpr int kWideStages = kHopper ? (kLargeHead ? 5 : 8) : (kHeadSize > 96 ? 2 : 4);
   static constexpr int kStages = kWide ? kWideStages : kNarrowStages;
   // Stages that are not ahead let warpgroups drift apart, so that their products interleave.

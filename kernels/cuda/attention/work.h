@@ -28,8 +28,9 @@ struct Round {
 inline constexpr int kCarries = 2;
 
 // The place in the cache of a row's keys and values.
-struct alignas(8) Destination {
+struct alignas(16) Destination {
   int32_t page;
+  int32_t copied_page;  // That `page` first becomes a copy of, or kNoPage.
   int16_t slot;
   int16_t clears_rest;  // Whether it is the step's last row in a page that the step began.
 };
@@ -37,13 +38,15 @@ struct alignas(8) Destination {
 inline constexpr int32_t kNoPartial = -1;
 
 // A tile of one sequence's queries and a run of its pages. A block does this for one KV head.
+// Siblings count as one sequence, whose rows all have the same position.
 struct alignas(16) WorkItem {
   int32_t first_row;       // The sequence's.
   int32_t first_position;  // Likewise.
   int32_t table;           // The sequence's page 0, among the step's page tables.
   int32_t first_query;
-  int32_t queries;
-  int32_t first_page;  // In the first round.
+  int16_t queries;
+  int16_t position_step;  // From row to row.
+  int32_t first_page;     // In the first round.
   int32_t end_page;
   // If the pages are one split of several: the partial result for the sequence's first row.
   int32_t partial;

@@ -20,8 +20,15 @@ WEFT_KERNEL(kSliceThreads) Penalize(PenaltyArguments a) {
   WaitForPreviousKernel();
   const int i = BlockIndex().x * kSliceThreads + ThreadIndex();
   if (i >= a.entry_count) return;
-  const auto [index, count] = a.entries[i];
-  a.penalized[index] = Penalized(a.logits[index], count, a.of_rows[index / a.vocabulary]);
+  const auto [index, count, bias] = a.entries[i];
+  a.penalized[index] = Penalized(a.logits[index], count, bias, a.of_rows[index / a.vocabulary]);
+}
+
+WEFT_KERNEL(kSliceThreads) Mask(MaskArguments a) {
+  LetNextKernelStart();
+  WaitForPreviousKernel();
+  const Token token = BlockIndex().x * kSliceThreads + ThreadIndex();
+  if (token < a.vocabulary) a.logits[token] = Masked(a.logits[token], token, a.allowed);
 }
 
 WEFT_KERNEL(kSliceThreads) FindBest(ChoiceArguments a) {
@@ -142,6 +149,7 @@ WEFT_KERNEL(kSliceThreads) Conclude(ChoiceArguments a) {
 }  // namespace
 
 Kernel<PenaltyArguments> PenalizeKernel() { return {"Penalize", Penalize, kSliceThreads}; }
+Kernel<MaskArguments> MaskKernel() { return {"Mask", Mask, kSliceThreads}; }
 Kernel<ChoiceArguments> FindBestKernel() {
   return {"FindBest", FindBest, kSliceThreads, sizeof(DrawShared)};
 }

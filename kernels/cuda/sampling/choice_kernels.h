@@ -1,5 +1,5 @@
-// The kernels that choose tokens, in the order in which they run. All but the first and the last
-// have a block for each slice (x) of each job (y).
+// The kernels that choose tokens, in the order in which they run. All but the first two and the
+// last have a block for each slice (x) of each job (y).
 #pragma once
 
 #include <cstdint>
@@ -76,6 +76,7 @@ struct ChoiceScratch {
 struct Penalty {
   int32_t index;  // Of the logit, in the whole block of rows.
   int32_t count;
+  float bias;
 };
 
 // A thread for each entry.
@@ -88,6 +89,14 @@ struct PenaltyArguments {
   Penalties of_rows[kMostChoiceRows];
 };
 Kernel<PenaltyArguments> PenalizeKernel();
+
+// A thread for each of one row's logits.
+struct MaskArguments {
+  float* logits;
+  const uint8_t* allowed;
+  int vocabulary;
+};
+Kernel<MaskArguments> MaskKernel();
 
 // The jobs travel as arguments, because a copy would keep the first kernel from overlapping the
 // product before it.

@@ -20,9 +20,9 @@ struct RowJobs {
 };
 
 ChoiceJob DrawJob(const TokenDraw& draw, int row, int vocabulary) {
-  if (draw.temperature == 0) return {.penalized = !draw.seen.empty(), .row = row};
+  if (draw.temperature == 0) return {.penalized = draw.changes_logits(), .row = row};
   return {.kind = ChoiceJob::Kind::kDraw,
-          .penalized = !draw.seen.empty(),
+          .penalized = draw.changes_logits(),
           .row = row,
           .halvings = HalvingsPerLogit(draw.temperature),
           .top_k = draw.top_k < vocabulary ? static_cast<int>(draw.top_k) : 0,
@@ -95,6 +95,7 @@ absl::StatusOr<int64_t> Chooser::ReserveWorkspace(const WorkspaceShape& shape) {
 
   const std::pair<Buffer&, size_t> parts[] = {{penalized_, logits * sizeof(float)},
                                               {penalties_, penalty_capacity_ * sizeof(Penalty)},
+                                              {mask_, DivideRoundingUp(most_vocabulary_, 8)},
                                               {scratch_, 2 * most_rows_ * sizeof(ChoiceScratch)},
                                               {outcomes_, 2 * most_rows_ * sizeof(ChoiceOutcome)}};
   int64_t total = 0;
@@ -141,6 +142,35 @@ absl::StatusOr<std::vector<ChoiceResult>> Chooser::Choose(ConstMatrix logits,
 }
 
 void Chooser::WritePenalized(ConstMatrix logits, std::span<const ChoiceRequest> requests) {
+  const auto changes = [&](int64_t row) {
+    return requests[row].draw && requests[row].draw->changes_logits();
+  };
+  int64_t first = 0;
+  int64_t end = logits.rows;
+  while (first < end && !changes(first)) ++first;
+  while (first < end && !changes(end - 1)) --end;
+  if (first == end) return;
+
+  // One copy, from the first such row to the last, costs less than one for each.
+  const Matrix penalized = {reinterpret_cast<float*>(penalized_.get()), logits.rows,
+                            logits.columns};
+  stream_.Copy(logits.Row(first), penalized.Row(first),
+               (end - first) * logits.columns * int64_t{sizeof(float)});
+  ApplyPenalties(logits, requests);
+  for (int64_t row = first; row < end; ++row) {
+    if (changes(row)) ApplyMask(requests[row].draw->allowed, penalized.Rows(row, 1));
+  }
+}
+
+void Chooser::ApplyMask(std::span<const uint8_t> allowed, Matrix row) {
+  if (allowed.empty()) return;
+  const auto vocabulary = static_cast<int>(row.columns);
+  stream_.Upload(std::as_bytes(allowed), mask_.get());
+  Launch(stream_, path_, MaskKernel(), {DivideRoundingUp(vocabulary, kSliceThreads)},
+         {row.data, reinterpret_cast<const uint8_t*>(mask_.get()), vocabulary});
+}
+
+void Chooser::ApplyPenalties(ConstMatrix logits, std::span<const ChoiceRequest> requests) {
   PenaltyArguments arguments = {.logits = logits.data,
                                 .penalized = reinterpret_cast<float*>(penalized_.get()),
                                 .entries = reinterpret_cast<const Penalty*>(penalties_.get()),
@@ -149,17 +179,11 @@ void Chooser::WritePenalized(ConstMatrix logits, std::span<const ChoiceRequest> 
   for (int row = 0; row < logits.rows; ++row) {
     if (!requests[row].draw) continue;
     arguments.of_rows[row] = requests[row].draw->penalties;
-    for (const auto& [token, count] : requests[row].draw->seen) {
-      entries.push_back({row * arguments.vocabulary + token, count});
+    for (const auto& [token, count, bias] : requests[row].draw->seen) {
+      entries.push_back({row * arguments.vocabulary + token, count, bias});
     }
   }
-  if (entries.empty()) return;
 
-  // One copy, from the first such row to the last, costs less than one for each.
-  const int64_t begin = entries.front().index / logits.columns * logits.columns;
-  const int64_t end = (entries.back().index / logits.columns + 1) * logits.columns;
-  stream_.Copy(logits.data + begin, arguments.penalized + begin,
-               (end - begin) * int64_t{sizeof(float)});
   for (std::span<const Penalty> rest = entries; !rest.empty();) {
     arguments.entry_count = static_cast<int>(std::min<int64_t>(rest.size(), penalty_capacity_));
     stream_.Upload(std::as_bytes(rest.first(arguments.entry_count)), penalties_.get());

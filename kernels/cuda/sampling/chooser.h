@@ -17,14 +17,17 @@ class Chooser {
  public:
   Chooser(Stream& stream, Path path) : stream_(stream), path_(path) {}
 
-  // It takes a block of logits, and at most 2.5 MiB more.
+  // It takes a block of logits, and at most 3 MiB more.
   absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape);
 
   absl::StatusOr<std::vector<ChoiceResult>> Choose(ConstMatrix logits,
                                                    std::span<const ChoiceRequest> requests);
 
  private:
+  // Those rows that their draws change.
   void WritePenalized(ConstMatrix logits, std::span<const ChoiceRequest> requests);
+  void ApplyPenalties(ConstMatrix logits, std::span<const ChoiceRequest> requests);
+  void ApplyMask(std::span<const uint8_t> allowed, Matrix row);
 
   Stream& stream_;
   const Path path_;
@@ -33,6 +36,7 @@ class Chooser {
   int64_t penalty_capacity_ = 0;
   Buffer penalized_;  // Laid out as the logits are.
   Buffer penalties_;
+  Buffer mask_;
   Buffer scratch_;
   Buffer outcomes_;
 };

@@ -121,8 +121,9 @@ Outcome RunSomeExperts(Backend& backend, TensorType type, Residence residence, i
 Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const AttentionProbe& probe) {
   const int64_t positions = probe.first_position + probe.rows;
   const int64_t width = int64_t{shape.heads} * shape.head_size;
-  KvCache cache = {nullptr, shape.kv_heads, shape.head_size};
-  WEFT_ASSIGN_OR_RETURN(const Buffer memory, backend.Allocate(shape.pages * cache.page_bytes()));
+  KvCache cache = {nullptr, shape.kv_heads, shape.head_size, shape.kv_type};
+  WEFT_ASSIGN_OR_RETURN(const Buffer memory,
+                        backend.Allocate((shape.pages + 1) * cache.page_bytes()));
   cache.data = memory.get();
   std::vector<int32_t> pages(shape.pages);
   std::iota(pages.rbegin(), pages.rend(), 0);
@@ -137,6 +138,11 @@ Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const Attentio
   const SequenceRows stored[] = {{0, positions, 0, pages}};
   backend.SetBatch(stored);
   backend.RopeAndStore({RopePairing::kHalves, angles}, queries, keys, values, cache);
+  // The last position is stored again, as by a fork, into a copy of its page.
+  const int32_t original = std::exchange(pages[(positions - 1) / kPageTokens], shape.pages);
+  const SequenceRows forked[] = {{0, 1, positions - 1, pages, original}};
+  backend.SetBatch(forked);
+  backend.RopeAndStore({}, queries.Rows(0, 1), keys.Rows(0, 1), values.Rows(0, 1), cache);
   const SequenceRows attending[] = {{0, probe.rows, probe.first_position, pages}};
   backend.SetBatch(attending);
   backend.Replay([&] {
@@ -185,10 +191,12 @@ Outcome RouteAndMix(Backend& backend) {
 
 // A token is spelt in bits, so that no tolerance hides a wrong one.
 Outcome ChooseThrice(Backend& backend) {
-  const SeenToken seen[] = {{3, 1}, {700, 2}};
+  const SeenToken seen[] = {{3, 1}, {700, 2}, {9, kUnseen, 3}};
+  const std::vector<uint8_t> allowed(DivideRoundingUp(kExercisedColumns, 8), 0x35);
   const ChoiceRequest requests[] = {
       {.draw = TokenDraw{.penalties = {.presence = -9}, .seen = seen}, .log_probabilities = 2},
-      {.draw = TokenDraw{.temperature = 1, .uniform = 0.7}, .log_probabilities = 0},
+      {.draw = TokenDraw{.temperature = 1, .uniform = 0.7, .allowed = allowed},
+       .log_probabilities = 0},
       {.draw = TokenDraw{.temperature = 2, .top_k = 90, .top_p = 0.8F, .uniform = 0.4}}};
   Operands operands(backend);
   WEFT_ASSIGN_OR_RETURN(const Matrix logits,
@@ -215,7 +223,8 @@ WorkspaceShape SmallShape(const KernelNeeds& needs) {
           .vocabulary = kExercisedColumns,
           .experts = needs.expert_type ? kExercisedExperts : 0,
           .used_experts = needs.expert_type ? kUsedExperts : 0,
-          .expert_columns = kExpertWidth};
+          .expert_columns = kExpertWidth,
+          .kv_type = needs.kv_type};
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ struct KernelNeeds {
   int kv_heads = 0;
   int head_size = 0;
   std::optional<TensorType> expert_type;  // One of theirs, if it has experts. All are in `types`.
+  KvType kv_type = KvType::kF16;
 };
 
 // Compares those kernels with the reference on small inputs. Returns `options` with the portable

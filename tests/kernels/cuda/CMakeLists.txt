@@ -1,6 +1,7 @@
 # These run both emulated and on a GPU.
 set(sources
   attention_exactness_test.cc
+  attention_family_test.cc
   attention_plan_test.cc
   attention_test.cc
   experts_mixture_test.cc

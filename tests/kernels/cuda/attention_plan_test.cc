@@ -19,14 +19,17 @@ constexpr PlanLimits kLimits = {.heads = {32, 8, 128},
                                 .resident_blocks = {264, 132},
                                 .partials = 3766};
 
-// Each sequence is {first position, rows}. Its page i is i.
+// Each sequence is {first position, rows}. Its page i is i, except that long ones start on a page
+// of their own.
 StepPlan Plan(const std::vector<std::pair<int, int>>& sequences,
               const PlanLimits& limits = kLimits) {
-  std::vector<int32_t> pages(2048);
-  std::iota(pages.begin(), pages.end(), 0);
+  std::vector tables(sequences.size(), std::vector<int32_t>(2048));
   std::vector<SequenceRows> batch;
   int64_t row = 0;
   for (const auto& [first, rows] : sequences) {
+    std::vector<int32_t>& pages = tables[batch.size()];
+    std::iota(pages.begin(), pages.end(), 0);
+    if (first >= kSplitKeys) pages[0] = -2 - static_cast<int32_t>(batch.size());
     batch.push_back({std::exchange(row, row + rows), rows, first, pages});
   }
   StepPlan plan;

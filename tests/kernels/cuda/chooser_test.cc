@@ -168,6 +168,22 @@ TEST_F(ChooserTest, PenaltiesChangeTheDrawAndNotTheScores) {
   ExpectTheHostsAnswers(Guarded(2, kVocabulary, random_, 3), {requests[0], requests[1]});
 }
 
+TEST_F(ChooserTest, BiasesAndMasksChangeTheDraw) {
+  constexpr int kVocabulary = 2501;
+  Reserve(8, kVocabulary);
+  const SeenToken seen[] = {{5, kUnseen, 4}, {2500, 1, 6}, {77, kUnseen, -100}};
+  std::vector masks(7, std::vector<uint8_t>(DivideRoundingUp(kVocabulary, 8)));
+  Requests requests = Assorted(kVocabulary);
+  for (int i = 0; i < 7; ++i) {
+    for (uint8_t& byte : masks[i]) byte = i % 2 == 0 ? random_() : 0;
+    masks[i].back() |= 1 << 4;
+    if (i != 5) requests[i].draw->allowed = masks[i];
+    if (i % 3 != 0) requests[i].draw->seen = seen;
+  }
+  requests[7].log_probabilities = kMostListedTokens;
+  ExpectTheHostsAnswers(Guarded(8, kVocabulary, random_, 3), requests);
+}
+
 TEST_F(ChooserTest, MorePenaltiesThanOneLaunchTakes) {
   constexpr int kVocabulary = 33'001;
   Reserve(2, kVocabulary);
