@@ -10,4 +10,4 @@ weft_library(weft_base
     thread_pool.cc
     units.cc
   PUBLIC absl::function_ref absl::status absl::statusor absl::time fmt::fmt Threads::Threads
-  PRIVATE absl::strings spdlog::spdlog)
+  PRIVATE absl::cord absl::strings spdlog::spdlog)

@@ -42,23 +42,28 @@ class Mailbox {
   // The next item; nothing if the deadline passes first; or, after the last, why it was closed.
   absl::StatusOr<std::optional<T>> Pop(Time deadline) {
     std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, deadline, [&] { return !items_.empty() || !reason_.ok(); });
-    if (items_.empty() && !reason_.ok()) return reason_;
-    std::optional<T> item;
-    if (!items_.empty()) {
-      item = std::move(items_.front());
-      items_.pop_front();
-    }
-    return item;
+    if (!changed_.wait_until(lock, deadline, [&] { return HasNews(); })) return std::nullopt;
+    if (items_.empty()) return reason_;
+    return std::optional(TakeFirst());
   }
 
   // For a thread whose whole job is this mailbox: waits for an item or the close.
   absl::StatusOr<T> Pop() {
-    WEFT_ASSIGN_OR_RETURN(std::optional<T> item, Pop(Time::max()));
-    return *std::move(item);
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return HasNews(); });
+    if (items_.empty()) return reason_;
+    return TakeFirst();
   }
 
  private:
+  bool HasNews() const { return !items_.empty() || !reason_.ok(); }
+
+  T TakeFirst() {
+    T item = std::move(items_.front());
+    items_.pop_front();
+    return item;
+  }
+
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<T> items_;

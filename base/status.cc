@@ -4,7 +4,16 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "absl/strings/cord.h"
+
 namespace weft {
+namespace {
+
+const char* PayloadName(Detail kind) {
+  return kind == Detail::kReason ? "weft/reason" : "weft/field";
+}
+
+}  // namespace
 
 absl::Status ErrnoError(std::string_view action) {
   const int error = errno;
@@ -13,7 +22,21 @@ absl::Status ErrnoError(std::string_view action) {
 
 absl::Status Annotate(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), fmt::format("{}: {}", context, Message(status))};
+  absl::Status annotated(status.code(), fmt::format("{}: {}", context, Message(status)));
+  status.ForEachPayload(
+      [&](auto name, const absl::Cord& text) { annotated.SetPayload(name, text); });
+  return annotated;
+}
+
+absl::Status WithDetail(absl::Status status, Detail kind, std::string_view text) {
+  status.SetPayload(PayloadName(kind), absl::Cord(std::string(text)));
+  return status;
+}
+
+std::optional<std::string> DetailOf(const absl::Status& status, Detail kind) {
+  const auto payload = status.GetPayload(PayloadName(kind));
+  if (!payload) return std::nullopt;
+  return std::string(*payload);
 }
 
 void CheckFailed(const char* file, int line, const char* condition) {

@@ -2,6 +2,7 @@
 // names the thing and the value. Only Weft's own bugs abort, through WEFT_CHECK.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -38,6 +39,12 @@ absl::Status ErrnoError(std::string_view action);
 
 // The same status with "`context`: " before its message. OK stays OK.
 absl::Status Annotate(const absl::Status& status, std::string_view context);
+
+// A word that programs can tell this error by, such as "context_length_exceeded", or the name of
+// the field that it is about.
+enum class Detail { kReason, kField };
+absl::Status WithDetail(absl::Status status, Detail kind, std::string_view text);
+std::optional<std::string> DetailOf(const absl::Status& status, Detail kind);
 
 inline std::string Message(const absl::Status& status) { return std::string{status.message()}; }
 

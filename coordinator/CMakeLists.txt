@@ -1,5 +1,8 @@
 add_subdirectory(placement)
 add_subdirectory(text)
+add_subdirectory(grammar)
+add_subdirectory(chat)
+add_subdirectory(reply)
 
 weft_library(weft_engine
   SOURCES
@@ -9,17 +12,29 @@ weft_library(weft_engine
     cluster/selection.cc
     cluster/survey.cc
     engine.cc
-    generate.cc
-    request_reader.cc
     schedule/page_pool.cc
+    schedule/roster.cc
     schedule/scheduler.cc
     schedule/sequence.cc
+  PUBLIC weft_placement weft_proto weft_spec weft_text
+  PRIVATE PkgConfig::xxhash)
+
+weft_library(weft_generator
+  SOURCES
+    gate.cc
+    generator.cc
+    metrics.cc
+    request_checks.cc
+    request_reader.cc
     served_model.cc
     served_weights.cc
-  PUBLIC weft_placement weft_proto weft_spec weft_text
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxhash)
+  PUBLIC weft_engine weft_reply
+  PRIVATE PkgConfig::prometheus PkgConfig::xxhash)
+
+add_subdirectory(api/openai)
+add_subdirectory(api/http)
 
 weft_library(weft_coordinator
   SOURCES api/grpc_services.cc coordinator.cc
-  PUBLIC weft_engine weft_rpc
-  PRIVATE gRPC::grpc++_reflection)
+  PUBLIC weft_generator weft_rpc
+  PRIVATE weft_http gRPC::grpc++_reflection)

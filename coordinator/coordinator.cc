@@ -7,7 +7,8 @@
 #include "base/status.h"
 #include "base/stop.h"
 #include "coordinator/api/grpc_services.h"
-#include "coordinator/engine.h"
+#include "coordinator/api/http/routes.h"
+#include "coordinator/api/http/server.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/service_type.h"
@@ -17,60 +18,92 @@ namespace weft {
 namespace {
 
 constexpr Duration kTickInterval = std::chrono::milliseconds(100);
+// For clients to be told why their requests failed.
+constexpr Duration kTimeForLastWords = std::chrono::seconds(1);
 // Above the limit on a prompt, so that passing that one gets a message of Weft's own.
 constexpr int kMostRequestBytes = 64 << 20;
 
-class GrpcCoordinator final : public Coordinator {
+class ListeningCoordinator final : public Coordinator {
  public:
-  GrpcCoordinator(std::unique_ptr<ServedModel> model, const ClusterOptions& options)
+  ListeningCoordinator(std::unique_ptr<ServedModel> model, const CoordinatorOptions& options)
       : model_(std::move(model)),
-        engine_(model_->spec(), model_->welcome(), options,
+        gate_(options.max_queued + options.cluster.placement.max_sequences),
+        engine_(model_->spec(), model_->welcome(), options.cluster, options.max_queued,
                 [this](bool serving) { SetHealth(serving); }),
-        services_(MakeGrpcServices(*model_, engine_)),
         ticker_([this](const std::stop_token& stop) {
           while (SleepUnlessStopped(kTickInterval, stop)) engine_.Tick();
         }) {}
 
-  ~GrpcCoordinator() override {
-    GrpcCoordinator::Stop();
-    if (server_.server) server_.Stop();
+  ~ListeningCoordinator() override {
+    ListeningCoordinator::Stop();
+    const Time deadline = Clock::now() + kTimeForLastWords;
+    while (gate_.open_requests() > 0 && Clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+    http_.Stop();
+    if (grpc_.server) grpc_.Stop();
+    background_.Stop();
   }
 
-  absl::Status Listen(const Address& address) {
+  absl::Status Listen(const CoordinatorOptions& options) {
+    const ApiContext api = {*model_, engine_, gate_, generator_, metrics_};
+    if (options.http) {
+      WEFT_ASSIGN_OR_RETURN(http_address_,
+                            http_.Listen(*options.http, http::MakeRoutes(api, background_)));
+    }
+    services_ = MakeGrpcServices(api);
     std::vector<grpc::Service*> services;
     for (const auto& service : services_) services.push_back(service.get());
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     // Workers can join before StartServer returns, and their news must come after this.
     const std::lock_guard lock(health_mutex_);
-    WEFT_ASSIGN_OR_RETURN(
-        server_,
-        StartServer({.address = address, .max_request_bytes = kMostRequestBytes, .health = true},
-                    services));
+    WEFT_ASSIGN_OR_RETURN(grpc_, StartServer({.address = options.grpc,
+                                              .max_request_bytes = kMostRequestBytes,
+                                              .health = true},
+                                             services));
     PublishHealth(false);
     return absl::OkStatus();
   }
 
-  Address address() const override { return server_.address; }
+  Address address() const override { return grpc_.address; }
+  std::optional<Address> http_address() const override { return http_address_; }
   v1::ClusterStatus Status() const override { return engine_.Status(); }
-  void Stop() override { engine_.Stop(Unavailable("the server is shutting down")); }
+  int open_requests() const override { return gate_.open_requests(); }
+
+  void Drain() override {
+    gate_.Close();
+    SetHealth(false);
+  }
+
+  void Stop() override {
+    gate_.Close();
+    engine_.Stop(gate_.status());
+  }
 
  private:
   void SetHealth(bool serving) {
     const std::lock_guard lock(health_mutex_);
-    PublishHealth(serving);
+    PublishHealth(serving && gate_.status().ok());
   }
 
   void PublishHealth(bool serving) const {
     for (const char* service : {"", "weft.v1.Inference"}) {
-      server_.server->GetHealthCheckService()->SetServingStatus(service, serving);
+      grpc_.server->GetHealthCheckService()->SetServingStatus(service, serving);
     }
   }
 
+  // Each of these may hold on to parts of those above it until it is destroyed.
   const std::unique_ptr<ServedModel> model_;
+  Metrics metrics_;
+  Gate gate_;
+  http::Server http_;
+  std::optional<Address> http_address_;
+  TaskQueue background_;
   std::mutex health_mutex_;
   Engine engine_;
-  const std::vector<std::unique_ptr<grpc::Service>> services_;
-  RunningServer server_;
+  Generator generator_{*model_, engine_, metrics_};
+  std::vector<std::unique_ptr<grpc::Service>> services_;
+  RunningServer grpc_;
   std::jthread ticker_;
 };
 
@@ -83,8 +116,8 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
     LogWarning("a context of {} tokens is more than the {} that the model was made for", context,
                model->spec().max_context);
   }
-  auto coordinator = std::make_unique<GrpcCoordinator>(std::move(model), options.cluster);
-  WEFT_RETURN_IF_ERROR(coordinator->Listen(options.grpc));
+  auto coordinator = std::make_unique<ListeningCoordinator>(std::move(model), options);
+  WEFT_RETURN_IF_ERROR(coordinator->Listen(options));
   return coordinator;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "coordinator/cluster/cluster.h"
@@ -13,9 +14,11 @@ struct CoordinatorOptions {
   ModelOptions model;
   ClusterOptions cluster;
   Address grpc = {"127.0.0.1", 0};  // For clients and workers.
+  std::optional<Address> http;
+  int max_queued = 1024;  // Requests, beside those that run.
 };
 
-// A running coordinator: the engine behind its gRPC server. Destroying it stops it. Thread-safe.
+// A running coordinator: the engine behind its servers. Destroying it stops it. Thread-safe.
 class Coordinator {
  public:
   // Returns once it is listening, before any worker has joined.
@@ -23,7 +26,12 @@ class Coordinator {
   virtual ~Coordinator() = default;
 
   virtual Address address() const = 0;
+  virtual std::optional<Address> http_address() const = 0;
   virtual v1::ClusterStatus Status() const = 0;
+
+  // Fails readiness and refuses new requests. Those that are open go on.
+  virtual void Drain() = 0;
+  virtual int open_requests() const = 0;
   // Fails the open requests and releases the workers, whose leaving is then no longer news.
   virtual void Stop() = 0;
 };

@@ -26,8 +26,9 @@ absl::Status CheckTokens(const internal::StepResult& result, int vocabulary) {
 }  // namespace
 
 Engine::Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options,
-               std::function<void(bool)> on_serving)
+               int max_queued, std::function<void(bool)> on_serving)
     : vocabulary_(spec.vocabulary),
+      max_queued_(max_queued),
       on_serving_(std::move(on_serving)),
       cluster_(spec, std::move(welcome), std::move(options)) {
   Settle();
@@ -65,31 +66,26 @@ void Engine::Stop(const absl::Status& cause) {
   Settle();
 }
 
-absl::StatusOr<Engine::Ticket> Engine::Submit(Request request,
-                                              const std::function<bool()>& abandoned) {
-  std::unique_lock lock(mutex_);
-  const Time start = Clock::now();
-  const uint64_t epoch = cluster_.epoch();
-  while (!scheduler_) {
-    const bool first_start = !cluster_.has_served() && Clock::now() < start + kWaitForFirstWorkers;
-    // Three tries are enough to be rid of a newcomer that cannot be linked.
-    const bool hopeful = (first_start || cluster_.placing()) && cluster_.epoch() <= epoch + 3;
-    if (!hopeful || cluster_.state() == v1::ClusterStatus::STATE_STOPPED) {
-      return cluster_.WhyNotServing();
-    }
-    if (abandoned()) return Cancelled("the request was abandoned");
-    settled_.wait_for(lock, std::chrono::milliseconds(100));
-  }
-  const Ticket ticket = {++last_id_, std::make_shared<Mailbox<Update>>()};
-  WEFT_RETURN_IF_ERROR(scheduler_->Add(ticket.id, std::move(request)));
-  readers_[ticket.id] = ticket.updates;
+RequestId Engine::Submit(Request request, Listener listener) {
+  const std::lock_guard lock(mutex_);
+  const RequestId id = ++last_id_;
+  arrivals_[id] = {std::move(request), Clock::now(), cluster_.epoch()};
+  listeners_[id] = std::move(listener);
   Settle();
-  return ticket;
+  return id;
+}
+
+void Engine::Obey(RequestId id, const Order& order) {
+  const std::lock_guard lock(mutex_);
+  if (!listeners_.contains(id)) return;
+  scheduler_->Obey(id, order);
+  if (!scheduler_->Has(id)) listeners_.erase(id);
+  Settle();
 }
 
 void Engine::Cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
-  if (readers_.erase(id) == 0) return;
+  if (listeners_.erase(id) == 0 || arrivals_.erase(id) > 0) return;
   scheduler_->Remove(id);
   Settle();
 }
@@ -109,39 +105,71 @@ void Engine::Deliver(internal::StepResult result) {
     const Member& last = cluster_.serving()->last_owner();
     return cluster_.Fail(Annotate(updates.status(), last.Label()), Clock::now());
   }
+  std::vector<RequestId> ending;
   for (Update& update : *updates) {
-    const auto reader = readers_.find(update.id);
-    const bool last = update.last();
-    reader->second->Push(std::move(update));
-    if (last) readers_.erase(reader);
+    if (update.finished() || !update.error.ok()) ending.push_back(update.id);
+    listeners_.at(update.id).on_update(std::move(update));
+  }
+  for (const RequestId id : ending) {
+    if (!scheduler_->Has(id)) listeners_.erase(id);
   }
 }
 
 // Brings the scheduler in line with the cluster, and fills the pipeline.
 void Engine::Settle() {
   const Time now = Clock::now();
-  cluster_.Advance(now, !scheduler_ || scheduler_->idle());
-  Pipeline* pipeline = cluster_.serving();
-  if (scheduler_ && pipeline == nullptr) {
-    for (const auto& [id, reader] : readers_) reader->Close(cluster_.WhyNotServing());
-    readers_.clear();
-    scheduler_.reset();
-    on_serving_(false);
+  cluster_.Advance(now, !scheduler_ || (scheduler_->idle() && arrivals_.empty()));
+  FollowCluster();
+  QueueArrivals(now);
+  if (!scheduler_) return;
+  while (const std::optional<internal::StepPlan> plan = scheduler_->Plan()) {
+    cluster_.serving()->Submit(*plan, now);
   }
-  if (pipeline == nullptr) return;
-  if (!scheduler_) {
+}
+
+void Engine::FollowCluster() {
+  const Pipeline* pipeline = cluster_.serving();
+  if (scheduler_.has_value() == (pipeline != nullptr)) return;
+  if (pipeline != nullptr) {
     const Placement& placement = pipeline->placement();
     scheduler_.emplace(SchedulerOptions{.epoch = pipeline->epoch(),
                                         .limits = placement.limits,
                                         .steps_at_once = pipeline->StepsAtOnce(),
                                         .context_tokens = placement.context_tokens,
-                                        .vocabulary = vocabulary_});
-    on_serving_(true);
-    settled_.notify_all();
+                                        .vocabulary = vocabulary_,
+                                        .max_queued = max_queued_});
+  } else {
+    scheduler_.reset();
+    std::erase_if(listeners_, [&](const auto& entry) {
+      if (arrivals_.contains(entry.first)) return false;
+      entry.second.on_update({.id = entry.first, .error = cluster_.WhyNotServing()});
+      return true;
+    });
   }
-  while (const std::optional<internal::StepPlan> plan = scheduler_->Plan()) {
-    pipeline->Submit(*plan, now);
+  on_serving_(pipeline != nullptr);
+}
+
+void Engine::QueueArrivals(Time now) {
+  for (auto next = arrivals_.begin(); next != arrivals_.end();) {
+    const auto entry = next++;
+    auto& [id, arrival] = *entry;
+    if (!scheduler_ && IsWorthWaiting(arrival, now)) continue;
+    const absl::Status queued =
+        scheduler_ ? scheduler_->Add(id, std::move(arrival.request)) : cluster_.WhyNotServing();
+    if (queued.ok()) {
+      listeners_.at(id).on_queued();
+    } else {
+      listeners_.extract(id).mapped().on_update({.id = id, .error = queued});
+    }
+    arrivals_.erase(entry);
   }
+}
+
+bool Engine::IsWorthWaiting(const Arrival& arrival, Time now) const {
+  const bool first_start = !cluster_.has_served() && now < arrival.time + kWaitForFirstWorkers;
+  // Three tries are enough to be rid of a newcomer that cannot be linked.
+  return (first_start || cluster_.placing()) && cluster_.epoch() <= arrival.epoch + 3 &&
+         cluster_.state() != v1::ClusterStatus::STATE_STOPPED;
 }
 
 }  // namespace weft

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 
-#include "base/mailbox.h"
 #include "coordinator/cluster/cluster.h"
 #include "coordinator/schedule/scheduler.h"
 
@@ -18,14 +16,14 @@ namespace weft {
 // under its lock, so status and health never queue behind compute.
 class Engine {
  public:
-  // A request's updates. They wait for their reader, who therefore holds up nobody else.
-  struct Ticket {
-    RequestId id;
-    std::shared_ptr<Mailbox<Update>> updates;
+  // These are called under the engine's lock, so they may only pass the news on.
+  struct Listener {
+    std::function<void()> on_queued;        // Once, unless the request is refused,
+    std::function<void(Update)> on_update;  // which is an update with an error.
   };
 
   // `on_serving` is told of each change in whether requests can be served. It must not call back.
-  Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options,
+  Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options, int max_queued,
          std::function<void(bool)> on_serving);
 
   Incarnation WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerChannel> channel);
@@ -36,25 +34,38 @@ class Engine {
   // Fails every request, now and from now on.
   void Stop(const absl::Status& cause);
 
-  // Waits while the model is being placed and loaded, and briefly for the first workers, unless
-  // `abandoned` says that nobody is waiting for the answer any more.
-  absl::StatusOr<Ticket> Submit(Request request, const std::function<bool()>& abandoned);
+  // The request is kept back while the model is being placed and loaded, and briefly for the first
+  // workers.
+  RequestId Submit(Request request, Listener listener);
+  // Both ignore a request that has ended.
+  void Obey(RequestId id, const Order& order);
   void Cancel(RequestId id);
 
   v1::ClusterStatus Status() const;
 
  private:
+  struct Arrival {
+    Request request;
+    Time time;
+    uint64_t epoch;
+  };
+
   void Deliver(internal::StepResult result);
   void Settle();
+  void FollowCluster();
+  void QueueArrivals(Time now);
+  bool IsWorthWaiting(const Arrival& arrival, Time now) const;
 
   const int vocabulary_;
+  const int max_queued_;
   const std::function<void(bool)> on_serving_;
 
   mutable std::mutex mutex_;  // Guards all below.
-  std::condition_variable settled_;
+
   Cluster cluster_;
-  std::optional<Scheduler> scheduler_;  // While the cluster is serving.
-  std::map<RequestId, std::shared_ptr<Mailbox<Update>>> readers_;
+  std::optional<Scheduler> scheduler_;       // While the cluster is serving.
+  std::map<RequestId, Arrival> arrivals_;    // Those that the scheduler has yet to get.
+  std::map<RequestId, Listener> listeners_;  // Of all open requests.
   RequestId last_id_ = 0;
 };
 

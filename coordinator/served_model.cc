@@ -5,34 +5,21 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "coordinator/chat/conversation.h"
+#include "coordinator/chat/reply_syntax.h"
 #include "coordinator/served_weights.h"
 #include "coordinator/text/utf8.h"
 #include "model/gguf/model_file.h"
-#include "nlohmann/json.hpp"
 
 namespace weft {
 namespace {
+
+constexpr std::string_view kTemplateKey = "tokenizer.chat_template";
 
 absl::Status CheckSize(std::string_view what, int64_t bytes) {
   constexpr int64_t kMost = 32 * kMiB;
   if (bytes <= kMost) return absl::OkStatus();
   return InvalidArgument("the {} has {} bytes, but may have {}", what, bytes, FormatBytes(kMost));
-}
-
-absl::StatusOr<std::unique_ptr<ChatFormat>> LoadChatFormat(const gguf::Metadata& metadata,
-                                                           const ModelOptions& options,
-                                                           const Tokenizer& tokenizer) {
-  if (options.chat_template) return ChatFormat::Load(*options.chat_template, tokenizer);
-  constexpr std::string_view kKey = "tokenizer.chat_template";
-  if (!metadata.Has(kKey)) {
-    return FailedPrecondition(
-        "the model has no chat template: send it plain text (--raw), or give it one "
-        "(--chat-template)");
-  }
-  WEFT_ASSIGN_OR_RETURN(const std::string_view source, metadata.String(kKey));
-  absl::StatusOr<std::unique_ptr<ChatFormat>> format = ChatFormat::Load(source, tokenizer);
-  if (!format.ok()) LogWarning("chats will be refused: {}", Message(format.status()));
-  return format;
 }
 
 absl::StatusOr<v1::Model> DescribeModel(const gguf::ModelFile& file, const ModelSpec& spec) {
@@ -60,6 +47,7 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   WEFT_ASSIGN_OR_RETURN(model->weights_, ServedWeights::Open(options.path));
   const gguf::ModelFile& file = model->weights_->file();
   WEFT_ASSIGN_OR_RETURN(model->spec_, ReadModelSpec(file, options.rope));
+  model->spec_.SetKvType(options.kv_type);
   WEFT_ASSIGN_OR_RETURN(model->tokenizer_, Tokenizer::Load(file.metadata()));
   const Tokenizer& tokenizer = *model->tokenizer_;
   if (tokenizer.size() != model->spec_.vocabulary) {
@@ -69,11 +57,14 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   for (Token token = 0; token < tokenizer.size(); ++token) {
     if (tokenizer.EndsGeneration(token)) model->end_tokens_.push_back(token);
   }
-  model->chat_format_ = LoadChatFormat(file.metadata(), options, tokenizer);
-  if (options.chat_template) WEFT_RETURN_IF_ERROR(model->chat_format_.status());
+  model->no_chats_ = model->LoadChatFormat(file.metadata(), options);
+  if (options.chat_template) WEFT_RETURN_IF_ERROR(model->no_chats_);
+  if (!model->no_chats_.ok() && file.metadata().Has(kTemplateKey)) {
+    LogWarning("chats will be refused: {}", Message(model->no_chats_));
+  }
 
   WEFT_ASSIGN_OR_RETURN(model->description_, DescribeModel(file, model->spec_));
-  model->description_.set_has_chat_template(model->chat_format_.ok());
+  model->description_.set_has_chat_template(model->no_chats_.ok());
   if (tokenizer.bos()) model->description_.set_bos_token_id(*tokenizer.bos());
 
   internal::Welcome& welcome = model->welcome_;
@@ -83,7 +74,35 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   welcome.set_rope_scaling(options.rope.scaling);
   welcome.set_rope_factor(options.rope.factor);
   welcome.set_rope_original_context(options.rope.original_context);
+  welcome.set_kv_bits(static_cast<int>(options.kv_type));
   return model;
+}
+
+absl::Status ServedModel::LoadChatFormat(const gguf::Metadata& metadata,
+                                         const ModelOptions& options) {
+  if (!options.chat_template && !metadata.Has(kTemplateKey)) {
+    return FailedPrecondition(
+        "the model has no chat template: send it plain text (--raw), or give it one "
+        "(--chat-template)");
+  }
+  WEFT_ASSIGN_OR_RETURN(const std::string_view source,
+                        options.chat_template ? std::string_view(*options.chat_template)
+                                              : metadata.String(kTemplateKey));
+  WEFT_ASSIGN_OR_RETURN(chat_format_, ChatFormat::Load(source, *tokenizer_));
+  dialect_ = DialectOf(source);
+  marker_tokens_ = MarkerTokens(dialect_, *tokenizer_);
+  return absl::OkStatus();
+}
+
+const grammar::TokenTrie& ServedModel::token_trie() const {
+  std::call_once(has_token_trie_, [&] {
+    std::vector<grammar::Piece> pieces;
+    for (Token token = 0; token < tokenizer_->size(); ++token) {
+      if (!tokenizer_->EndsGeneration(token)) pieces.push_back({tokenizer_->Piece(token), token});
+    }
+    token_trie_.emplace(std::move(pieces));
+  });
+  return *token_trie_;
 }
 
 absl::StatusOr<std::vector<Token>> ServedModel::EncodeText(std::string_view text,
@@ -94,16 +113,9 @@ absl::StatusOr<std::vector<Token>> ServedModel::EncodeText(std::string_view text
 
 absl::StatusOr<std::vector<Token>> ServedModel::EncodeChat(const v1::Chat& chat) const {
   WEFT_RETURN_IF_ERROR(CheckSize("chat", static_cast<int64_t>(chat.ByteSizeLong())));
-  WEFT_RETURN_IF_ERROR(chat_format_.status());
-  if (chat.messages().empty()) return InvalidArgument("the chat has no messages");
-  nlohmann::ordered_json messages;
-  for (const v1::Message& message : chat.messages()) {
-    if (message.role().empty()) return InvalidArgument("message {} has no role", messages.size());
-    messages.push_back({{"role", message.role()}, {"content", message.content()}});
-  }
-  // Protobuf has checked that the strings are UTF-8, which is all that dump() can object to.
-  return (*chat_format_)
-      ->Encode({.messages_json = messages.dump(), .variables_json = chat.chat_template_kwargs()});
+  WEFT_RETURN_IF_ERROR(no_chats_);
+  WEFT_ASSIGN_OR_RETURN(const Chat checked, ForTemplate(chat, dialect_));
+  return chat_format_->Encode(checked);
 }
 
 }  // namespace weft

@@ -26,5 +26,8 @@ set_target_properties(weft_messages PROPERTIES UNITY_BUILD OFF)  # protoc reuses
 weft_library(weft_services SOURCES ${service_sources} PUBLIC weft_messages gRPC::grpc++)
 target_compile_options(weft_services PRIVATE -w -O1)
 
-weft_library(weft_proto SOURCES address.cc sampling.cc PUBLIC weft_base weft_messages)
+weft_library(weft_proto
+  SOURCES address.cc json.cc sampling.cc
+  PUBLIC weft_base weft_messages
+  PRIVATE nlohmann_json::nlohmann_json)
 weft_library(weft_rpc SOURCES rpc.cc PUBLIC weft_proto weft_services)

@@ -41,10 +41,22 @@ absl::Status CheckSampling(const v1::Sampling& sampling) {
   return absl::OkStatus();
 }
 
-absl::Status CheckLogProbabilityCount(uint32_t count) {
-  constexpr uint32_t kMost = 20;
-  if (count <= kMost) return absl::OkStatus();
-  return InvalidArgument("logprobs is {}, but must be from 0 to {}", count, kMost);
+absl::Status CheckLogitBias(const v1::Sampling& sampling, int vocabulary) {
+  for (const auto& [token, bias] : sampling.logit_bias()) {
+    if (token < 0 || token >= vocabulary) {
+      return InvalidArgument("logit_bias has {}, but the model's ids are 0 to {}", token,
+                             vocabulary - 1);
+    }
+    if (!(std::abs(bias) <= 100)) {
+      return InvalidArgument("logit_bias is {} for {}, but must be from -100 to 100", bias, token);
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool HasPenalties(const v1::Sampling& sampling) {
+  return sampling.repeat_penalty() != 1 || sampling.frequency_penalty() != 0 ||
+         sampling.presence_penalty() != 0;
 }
 
 }  // namespace weft

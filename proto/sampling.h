@@ -14,6 +14,8 @@ v1::Sampling WithDefaults(v1::Sampling sampling);
 // For settings that have their defaults.
 absl::Status CheckSampling(const v1::Sampling& sampling);
 
-absl::Status CheckLogProbabilityCount(uint32_t count);
+absl::Status CheckLogitBias(const v1::Sampling& sampling, int vocabulary);
+
+bool HasPenalties(const v1::Sampling& sampling);
 
 }  // namespace weft

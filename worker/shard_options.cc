@@ -95,7 +95,8 @@ absl::Status ReserveWorkspace(const ModelSpec& spec, const ShardOptions& options
     shape.heads = attention.heads;
     shape.kv_heads = attention.kv_heads;
     shape.head_size = attention.head_size;
-    shape.pages = options.limits.pages;
+    shape.kv_type = attention.kv_type;
+    shape.pages = MostTableEntries(options.limits);
     shape.vocabulary = spec.vocabulary;
   }
   WEFT_ASSIGN_OR_RETURN(const int64_t bytes, backend.ReserveWorkspace(shape));

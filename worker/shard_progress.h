@@ -7,6 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
 #include "base/mailbox.h"
+#include "worker/link/link.h"
 
 namespace weft {
 
@@ -24,9 +25,16 @@ struct ShardProgress {
     return absl::Cleanup([this] { awaited_expert_worker = 0; });
   }
 
+  absl::Status Send(Link& link, const Parcel& parcel) {
+    for (const Parcel::Tensor& tensor : parcel.tensors) sent_bytes += std::ssize(tensor.bytes);
+    return link.Send(parcel);
+  }
+
   std::atomic<int64_t> fetched_bytes = 0;
   std::atomic<int64_t> loaded_bytes = 0;
   std::atomic<int64_t> steps = 0;
+  std::atomic<int64_t> sent_bytes = 0;
+  std::atomic<int64_t> pages_read = 0;
   std::atomic<double> busy_seconds = 0;
   std::atomic<int> awaited_expert_worker = 0;
   Mailbox<std::vector<uint64_t>> expert_tokens;

@@ -54,6 +54,8 @@ internal::Heartbeat ShardRunner::Heartbeat() {
   heartbeat.set_loaded_bytes(progress_.loaded_bytes);
   heartbeat.set_fetched_bytes(progress_.fetched_bytes);
   heartbeat.set_steps(progress_.steps);
+  heartbeat.set_sent_bytes(progress_.sent_bytes);
+  heartbeat.set_pages_read(progress_.pages_read);
   heartbeat.set_busy_seconds(progress_.busy_seconds);
   heartbeat.set_awaited_expert_worker(progress_.awaited_expert_worker);
   if (const auto tokens = *progress_.expert_tokens.Pop(kAtOnce)) {

@@ -50,9 +50,10 @@ absl::Status StepLoop::Finish(Stage::Done done) {
   if (done.onward) {
     // This is where a gRPC link waits for a GPU to compute the step.
     const auto busy = progress_.Work();
-    WEFT_RETURN_IF_ERROR(ring_.to->Send(*done.onward));
+    WEFT_RETURN_IF_ERROR(progress_.Send(*ring_.to, *done.onward));
   }
   steps_.pop_front();
+  progress_.pages_read = stage_.pages_read();
   ++progress_.steps;
   if (done.result) report_(*std::move(done.result));
   return absl::OkStatus();

@@ -1,7 +1,10 @@
 #include "coordinator/api/grpc_services.h"
 
+#include <variant>
+
+#include "base/mailbox.h"
 #include "base/status.h"
-#include "coordinator/generate.h"
+#include "coordinator/reply/parts.h"
 #include "coordinator/served_weights.h"
 #include "proto/rpc.h"
 #include "proto/stream_pump.h"
@@ -13,58 +16,70 @@
 namespace weft {
 namespace {
 
-void Append(v1::GenerateResponse part, v1::GenerateResponse& whole) {
-  if (whole.choices().empty()) whole.add_choices();
-  v1::Choice& choice = *whole.mutable_choices(0);
-  choice.mutable_text()->append(part.choices(0).text());
-  // Merging appends lists and replaces whatever else is set.
-  part.mutable_choices(0)->clear_text();
-  choice.MergeFrom(part.choices(0));
-  part.clear_choices();
-  whole.MergeFrom(part);
+// How soon a caller who has gone is noticed while no tokens come.
+constexpr Duration kCallerCheckInterval = std::chrono::milliseconds(50);
+
+// Each call has a thread of its own, so `send` may block without holding up any other.
+absl::Status Relay(const ApiContext& api, const v1::GenerateRequest& request,
+                   const grpc::ServerContext& context,
+                   const std::function<void(v1::GenerateResponse)>& send) {
+  const absl::StatusOr<Gate::Pass> pass = api.gate.Enter(1);
+  if (!pass.ok()) {
+    api.metrics.CountRequest(pass.status());
+    return pass.status();
+  }
+  using Event = std::variant<v1::GenerateResponse, absl::Status>;
+  const auto events = std::make_shared<Mailbox<Event>>();
+  const auto push = [events](Event event) { events->Push(std::move(event)); };
+  std::stop_source gone;
+  api.generator.Start(request, gone.get_token(),
+                      {.on_queued = [] {}, .on_part = push, .on_end = push});
+  while (!context.IsCancelled()) {
+    std::optional<Event> event = *events->Pop(Clock::now() + kCallerCheckInterval);
+    if (!event) continue;
+    if (const auto* end = std::get_if<absl::Status>(&*event)) return *end;
+    send(std::get<v1::GenerateResponse>(*std::move(event)));
+  }
+  gone.request_stop();
+  return Cancelled("the caller has gone");
 }
 
 class InferenceService final : public v1::Inference::Service {
  public:
-  InferenceService(const ServedModel& model, Engine& engine) : model_(model), engine_(engine) {}
+  explicit InferenceService(const ApiContext& api) : api_(api) {}
 
   grpc::Status Generate(grpc::ServerContext* context, const v1::GenerateRequest* request,
                         v1::GenerateResponse* whole) override {
-    return ToGrpc(
-        weft::Generate(model_, engine_, *request,
-                       {.send = [&](v1::GenerateResponse part) { Append(std::move(part), *whole); },
-                        .gone = [&] { return context->IsCancelled(); }}));
+    return ToGrpc(Relay(api_, *request, *context,
+                        [&](v1::GenerateResponse part) { AppendPart(std::move(part), *whole); }));
   }
 
   grpc::Status GenerateStream(grpc::ServerContext* context, const v1::GenerateRequest* request,
                               grpc::ServerWriter<v1::GenerateResponse>* writer) override {
-    return ToGrpc(
-        weft::Generate(model_, engine_, *request,
-                       {.send = [&](const v1::GenerateResponse& part) { writer->Write(part); },
-                        .gone = [&] { return context->IsCancelled(); }}));
+    return ToGrpc(Relay(api_, *request, *context,
+                        [&](const v1::GenerateResponse& part) { writer->Write(part); }));
   }
 
   grpc::Status Tokenize(grpc::ServerContext*, const v1::TokenizeRequest* request,
                         v1::TokenizeResponse* response) override {
     const absl::StatusOr<std::vector<Token>> ids =
         request->has_chat()
-            ? model_.EncodeChat(request->chat())
-            : model_.EncodeText(request->text(), {.add_bos = !request->no_bos(),
-                                                  .parse_special = request->parse_special()});
+            ? api_.model.EncodeChat(request->chat())
+            : api_.model.EncodeText(request->text(), {.add_bos = !request->no_bos(),
+                                                      .parse_special = request->parse_special()});
     if (ids.ok()) response->mutable_ids()->Add(ids->begin(), ids->end());
     return ToGrpc(ids.status());
   }
 
   grpc::Status GetModel(grpc::ServerContext*, const v1::GetModelRequest*,
                         v1::Model* model) override {
-    *model = model_.description();
-    model->set_context_tokens(engine_.Status().context_tokens());
+    *model = api_.model.description();
+    model->set_context_tokens(api_.engine.Status().context_tokens());
     return grpc::Status::OK;
   }
 
  private:
-  const ServedModel& model_;
-  Engine& engine_;
+  const ApiContext api_;
 };
 
 class ClusterService final : public v1::Cluster::Service {
@@ -134,13 +149,12 @@ class TensorsService final : public internal::Tensors::Service {
 
 }  // namespace
 
-std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ServedModel& model,
-                                                             Engine& engine) {
+std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ApiContext& api) {
   std::vector<std::unique_ptr<grpc::Service>> services;
-  services.push_back(std::make_unique<InferenceService>(model, engine));
-  services.push_back(std::make_unique<ClusterService>(engine));
-  services.push_back(std::make_unique<ControlService>(engine));
-  services.push_back(std::make_unique<TensorsService>(model.weights()));
+  services.push_back(std::make_unique<InferenceService>(api));
+  services.push_back(std::make_unique<ClusterService>(api.engine));
+  services.push_back(std::make_unique<ControlService>(api.engine));
+  services.push_back(std::make_unique<TensorsService>(api.model.weights()));
   return services;
 }
 

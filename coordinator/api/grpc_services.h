@@ -4,8 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "coordinator/engine.h"
-#include "coordinator/served_model.h"
+#include "coordinator/api/context.h"
 
 namespace grpc {
 class Service;
@@ -13,9 +12,7 @@ class Service;
 
 namespace weft {
 
-// weft.v1's Inference and Cluster, and weft.internal's Control and Tensors. The arguments must
-// outlive them.
-std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ServedModel& model,
-                                                             Engine& engine);
+// weft.v1's Inference and Cluster, and weft.internal's Control and Tensors.
+std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ApiContext& api);
 
 }  // namespace weft

@@ -307,6 +307,8 @@ v1::ClusterStatus Cluster::Status() const {
         worker.set_link(stage->transport == internal::TRANSPORT_NCCL ? "nccl" : "grpc");
       }
       worker.set_steps(stage->heartbeat.steps());
+      worker.set_sent_bytes(stage->heartbeat.sent_bytes());
+      worker.set_pages_read(stage->heartbeat.pages_read());
       worker.set_busy_seconds(stage->heartbeat.busy_seconds());
     }
     pipeline_->placement().Describe(status);

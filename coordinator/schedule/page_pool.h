@@ -43,6 +43,10 @@ class PagePool {
   int32_t Take();
   // Holds the pages of the longest published prefix of `tokens`.
   Match Share(std::span<const Token> tokens);
+  // Adds a holder to pages that have one.
+  void Hold(std::span<const int32_t> pages) {
+    for (const int32_t id : pages) ++pages_[id].holders;
+  }
   // `last_step` is the holder's latest step that names them.
   void Release(std::span<const int32_t> pages, uint64_t last_step);
 

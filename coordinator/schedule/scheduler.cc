@@ -12,8 +12,8 @@ namespace {
 // Updates wait in the coordinator's memory for a client that is slow to read them.
 absl::Status CheckLogitBytes(const Request& request, int64_t max_tokens, int vocabulary) {
   const int64_t prompt = std::ssize(request.prompt);
-  const int64_t rows =
-      max_tokens + std::max<int64_t>(prompt - request.score_from.value_or(prompt), 0);
+  const int64_t rows = request.sequences * max_tokens +
+                       std::max<int64_t>(prompt - request.score_from.value_or(prompt), 0);
   const int64_t most_rows = 256 * kMiB / (vocabulary * int64_t{sizeof(float)});
   if (!request.setup.logits() || rows <= most_rows) return absl::OkStatus();
   return InvalidArgument(
@@ -25,133 +25,121 @@ absl::Status CheckLogitBytes(const Request& request, int64_t max_tokens, int voc
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options), slots_(options.limits.slots), pages_(options.limits.pages) {}
+    : options_(options), roster_(options.limits) {}
 
 absl::Status Scheduler::Add(RequestId id, Request request) {
   const int64_t room = options_.context_tokens - std::ssize(request.prompt);
   if (request.prompt.empty()) return InvalidArgument("the prompt is empty");
   if (room < (request.max_tokens == 0 ? 0 : 1)) {
-    return InvalidArgument("the prompt has {} tokens, but the context holds {}, reply included",
-                           request.prompt.size(), options_.context_tokens);
+    return WithDetail(
+        InvalidArgument("the prompt has {} tokens, but the context holds {}, reply included",
+                        request.prompt.size(), options_.context_tokens),
+        Detail::kReason, "context_length_exceeded");
   }
-  if (std::ssize(queued_) >= options_.max_queued) {
-    return ResourceExhausted("the queue is full, with {} requests", queued_.size());
+  if (const int64_t queued = roster_.QueuedRequests(); queued >= options_.max_queued) {
+    return ResourceExhausted("the queue is full, with {} requests", queued);
   }
   const int64_t max_tokens = std::min(request.max_tokens.value_or(room), room);
   WEFT_RETURN_IF_ERROR(CheckLogitBytes(request, max_tokens, options_.vocabulary));
-  queued_.emplace(id, Sequence(std::move(request), max_tokens));
+  const auto shared = std::make_shared<const Request>(std::move(request));
+  for (int i = 0; i < shared->sequences; ++i) {
+    roster_.Enqueue({id, i}, Sequence(shared, i, max_tokens));
+  }
   return absl::OkStatus();
 }
 
 void Scheduler::Remove(RequestId id) {
-  queued_.erase(id);
-  if (auto node = running_.extract(id)) Evict(node.mapped());
+  roster_.Remove(id);
+  std::erase_if(orders_due_, [&](SequenceId due) { return due.request == id; });
+}
+
+void Scheduler::Obey(RequestId id, const Order& order) {
+  if (const auto* end = std::get_if<End>(&order)) {
+    orders_due_.erase({id, end->sequence});
+    roster_.Remove(SequenceId{id, end->sequence});
+  } else if (const auto* allow = std::get_if<Allow>(&order)) {
+    const SequenceId sequence = {id, allow->sequence};
+    if (orders_due_.erase(sequence) > 0) roster_.Find(sequence)->Allow(allow->mask);
+  } else if (orders_due_.erase({id, 0}) > 0) {
+    roster_.Rebranch(id, std::get<Branch>(order).children);
+  }
 }
 
 std::optional<internal::StepPlan> Scheduler::Plan() {
+  roster_.Admit();
   if (std::ssize(in_flight_) >= options_.limits.steps_in_flight) return std::nullopt;
-  Admit();
-  Draft draft = {.budget = options_.limits.step_tokens,
-                 .logit_rows = MostReturnedLogitRows(options_.vocabulary),
-                 .table_entries = options_.limits.pages};
-  draft.plan.set_epoch(options_.epoch);
-  draft.plan.set_step(planned_steps_ + 1);
-  AddDecodes(draft, /*may_stall=*/false);
-  AddPrefills(draft);
-  if (draft.participants.empty()) AddDecodes(draft, /*may_stall=*/true);
-  if (draft.participants.empty()) return std::nullopt;
-
+  Draft draft = Fill();
+  while (draft.participants.empty()) {
+    // If nothing else can happen, beams that have had their turn hold what the others need.
+    const bool stuck = in_flight_.empty() && orders_due_.empty();
+    if (!stuck || !roster_.PreemptOneThatWaits()) return std::nullopt;
+    roster_.Admit();
+    draft = Fill();
+  }
   ++planned_steps_;
   in_flight_.push_back(std::move(draft.participants));
   return std::move(draft.plan);
 }
 
-// In order of arrival, each with the pages for all its known tokens. A page is left over for each
-// running sequence, or a pre-empted one would come straight back and be pre-empted again.
-void Scheduler::Admit() {
-  while (!queued_.empty() && slots_.available() > 0) {
-    Sequence& sequence = queued_.begin()->second;
-    if (sequence.last_step() > completed_steps()) return;
-    sequence.SharePrefix(pages_);
-    if (sequence.PagesLacking() + std::ssize(running_) > pages_.available()) {
-      sequence.Evict(pages_);
-      return;
-    }
-    cached_tokens_ += std::ssize(sequence.pages()) * kPageTokens;
-    sequence.Place(slots_.Take());
-    while (sequence.PagesLacking() > 0) sequence.AddPage(pages_.Take());
-    running_.insert(queued_.extract(queued_.begin()));
-  }
+Scheduler::Draft Scheduler::Fill() {
+  Draft draft = {.budget = options_.limits.step_tokens,
+                 .logit_rows = MostReturnedLogitRows(options_.vocabulary),
+                 .table_entries = MostTableEntries(options_.limits)};
+  draft.plan.set_epoch(options_.epoch);
+  draft.plan.set_step(planned_steps_ + 1);
+  AddDecodes(draft, /*may_stall=*/false);
+  AddPrefills(draft);
+  if (draft.participants.empty()) AddDecodes(draft, /*may_stall=*/true);
+  return draft;
 }
 
 // Decoding sequences take turns in as many groups as can be computed at once, which keeps every
 // worker busy. A step that uses a token which is still on its way through the pipeline stalls the
-// first stage, so such a step is planned only when there is no other work.
+// first stage, so such a step is planned only when there is no other work. A request's beams wait
+// for each other anyway, so they stay in one group.
 void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
   const int groups = std::min(options_.steps_at_once, options_.limits.steps_in_flight);
-  std::vector<std::pair<uint64_t, RequestId>> turns;
+  std::vector<std::pair<uint64_t, SequenceId>> turns;
   int64_t decoding = 0;
-  for (const auto& [id, sequence] : running_) {
+  for (const auto& [id, sequence] : roster_.running()) {
     if (!sequence.decoding()) continue;
     ++decoding;
+    if (sequence.guidance() != Guidance::kNone && !orders_due_.empty()) continue;
     const bool stalls =
         sequence.awaits_sample() && sequence.last_step() + groups > draft.plan.step();
     if (sequence.Gap() > 0 && (may_stall || !stalls)) turns.emplace_back(sequence.last_step(), id);
   }
   std::ranges::sort(turns);
-  const int64_t group_size = std::min(DivideRoundingUp(decoding, groups), draft.budget);
+  const int64_t group_size = DivideRoundingUp(decoding, groups);
   for (const auto& [last_step, id] : turns) {
-    if (std::ssize(draft.participants) == group_size) return;
-    const auto entry = running_.find(id);  // Gone if an earlier turn pre-empted it.
-    if (entry != running_.end() && Grow(id, entry->second)) Append(draft, id, entry->second);
+    Sequence& sequence = *roster_.Find(id);
+    if (!sequence.slot()) continue;  // An earlier turn pre-empted it.
+    const bool is_full = std::ssize(draft.participants) >= group_size &&
+                         (sequence.guidance() != Guidance::kBeams ||
+                          draft.participants.back().id.request != id.request);
+    if (is_full || draft.budget == 0) return;
+    if (roster_.Grow(id)) Append(draft, id, sequence);
   }
 }
 
 void Scheduler::AddPrefills(Draft& draft) {
-  for (auto& [id, sequence] : running_) {
+  for (auto& [id, sequence] : roster_.running()) {
     if (draft.budget > 0 && !sequence.decoding()) Append(draft, id, sequence);
   }
 }
 
-void Scheduler::Append(Draft& draft, RequestId id, Sequence& sequence) {
+void Scheduler::Append(Draft& draft, SequenceId id, Sequence& sequence) {
   int64_t count = std::min(sequence.Gap(), draft.budget);
   if (sequence.wants_logits()) {
     count = std::min(count, sequence.TokensBeforeOutputs() + draft.logit_rows);
   }
   if (count == 0 || std::ssize(sequence.pages()) > draft.table_entries) return;
   draft.participants.push_back(
-      {id, sequence.Plan(draft.plan.step(), count, *draft.plan.add_sequences())});
+      {id, sequence.Plan(draft.plan.step(), count, roster_.pages(), *draft.plan.add_sequences())});
   if (sequence.wants_logits()) draft.logit_rows -= draft.participants.back().outputs();
   draft.table_entries -= std::ssize(sequence.pages());
   draft.budget -= count;
   computed_tokens_ += count;
-}
-
-// Finds a page for the sequence's next token, if need be by pre-empting the youngest sequences. The
-// oldest can always get one in the end, so the pool cannot deadlock.
-bool Scheduler::Grow(RequestId id, Sequence& sequence) {
-  if (sequence.PagesLacking() <= 0) return true;
-  while (pages_.available() + pages_.draining() == 0 && running_.rbegin()->first != id) {
-    auto youngest = running_.extract(std::prev(running_.end()));
-    Evict(youngest.mapped());
-    queued_.insert(std::move(youngest));
-    ++preemptions_;
-  }
-  if (pages_.available() == 0) return false;
-  sequence.AddPage(pages_.Take());
-  return true;
-}
-
-void Scheduler::Evict(Sequence& sequence) {
-  slots_.GiveBack(*sequence.slot(), sequence.last_step());
-  sequence.Evict(pages_);
-}
-
-Sequence* Scheduler::Find(RequestId id) {
-  for (Sequences* sequences : {&running_, &queued_}) {
-    if (const auto entry = sequences->find(id); entry != sequences->end()) return &entry->second;
-  }
-  return nullptr;
 }
 
 absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult result) {
@@ -165,8 +153,7 @@ absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult res
   }
   const std::vector<Participant> participants = std::move(in_flight_.front());
   in_flight_.pop_front();
-  slots_.CompleteStep(result.step());
-  pages_.CompleteStep(result.step());
+  roster_.CompleteStep(result.step());
 
   std::vector<Update> updates;
   std::vector<internal::OutputResult> all(
@@ -174,29 +161,40 @@ absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult res
       std::make_move_iterator(result.mutable_outputs()->end()));
   std::span rest(all);
   for (const Participant& participant : participants) {
+    const auto [id, expected] = participant;
     const auto outputs = rest.first(participant.outputs());
     rest = rest.subspan(outputs.size());
-    Sequence* sequence = Find(participant.id);
+    Sequence* sequence = roster_.Find(id);
     if (sequence == nullptr) continue;
-    sequence->Publish(participant.expected.computed, pages_);
-    if (outputs.empty() && !participant.expected.ends) continue;
-    Update& update = updates.emplace_back(sequence->Complete(participant.expected, outputs));
-    update.id = participant.id;
-    if (update.last()) Remove(update.id);
+    sequence->Publish(expected.computed, roster_.pages());
+    if (outputs.empty() && !expected.ends) continue;
+    Update& update = updates.emplace_back(sequence->Complete(expected, outputs));
+    update.id = id.request;
+    update.sequence = id.index;
+    if (!update.error.ok()) {
+      Remove(id.request);
+    } else if (update.finished()) {
+      roster_.Remove(id);
+    } else if (sequence->awaits_order()) {
+      AwaitOrder(id, sequence->guidance());
+    }
   }
   return updates;
 }
 
+void Scheduler::AwaitOrder(SequenceId id, Guidance guidance) {
+  const auto waits = [&](SequenceId sibling) { return roster_.Find(sibling)->awaits_order(); };
+  if (guidance == Guidance::kMasks) {
+    orders_due_.insert(id);
+  } else if (std::ranges::all_of(roster_.Of(id.request), waits)) {
+    orders_due_.insert({id.request, 0});
+  }
+}
+
 v1::Load Scheduler::Load() const {
-  v1::Load load;
-  load.set_running_requests(running_.size());
-  load.set_queued_requests(queued_.size());
-  load.set_kv_tokens(int64_t{options_.limits.pages} * kPageTokens);
-  load.set_kv_tokens_used(load.kv_tokens() - pages_.available() * kPageTokens);
+  v1::Load load = roster_.Load();
   load.set_steps(planned_steps_);
   load.set_computed_tokens(computed_tokens_);
-  load.set_cached_tokens(cached_tokens_);
-  load.set_preemptions(preemptions_);
   return load;
 }
 

@@ -2,14 +2,13 @@
 
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/schedule/id_pool.h"
-#include "coordinator/schedule/page_pool.h"
 #include "coordinator/schedule/request.h"
+#include "coordinator/schedule/roster.h"
 #include "coordinator/schedule/sequence.h"
 #include "model/footprint.h"
 #include "weft/internal/step.pb.h"
@@ -23,11 +22,11 @@ struct SchedulerOptions {
   int steps_at_once = 1;       // That the workers can compute.
   int64_t context_tokens = 0;  // The pool holds at least this many.
   int vocabulary = 1;
-  int max_queued = 1024;
+  int max_queued = 1;
 };
 
-// Decides what each step of one epoch computes, and owns the logical pages of the KV cache. It
-// emits plans and later takes their results, in order. No I/O and no threads.
+// Decides what each step of one epoch computes. It emits plans and later takes their results, in
+// order. No I/O and no threads.
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);
@@ -35,20 +34,21 @@ class Scheduler {
   absl::Status Add(RequestId id, Request request);
   // Nothing more is planned or reported for it. The request may have ended already.
   void Remove(RequestId id);
+  // An order that is due must come soon: other guided requests wait to share a step with it.
+  void Obey(RequestId id, const Order& order);
 
   // The next step, unless the pipeline is full or there is nothing to do yet.
   std::optional<internal::StepPlan> Plan();
   // Takes the result of the oldest step in flight. It fails if that is not what this is.
   absl::StatusOr<std::vector<Update>> Complete(internal::StepResult result);
 
-  bool idle() const { return running_.empty() && queued_.empty() && in_flight_.empty(); }
+  bool Has(RequestId id) const { return !roster_.Of(id).empty(); }
+  bool idle() const { return roster_.empty() && in_flight_.empty(); }
   v1::Load Load() const;
 
  private:
-  using Sequences = std::map<RequestId, Sequence>;  // Oldest first.
-
   struct Participant {
-    RequestId id;
+    SequenceId id;
     Sequence::Expectation expected;
 
     int outputs() const { return expected.scores + (expected.sample ? 1 : 0); }
@@ -59,30 +59,23 @@ class Scheduler {
     internal::StepPlan plan;
     std::vector<Participant> participants;
     int64_t budget;
-    int64_t logit_rows;  // That it may still return.
-    // That its page tables may still have. Workers have room for as many as the pool has pages.
-    int64_t table_entries;
+    int64_t logit_rows;     // That it may still return.
+    int64_t table_entries;  // That its page tables may still have.
   };
 
-  void Admit();
+  Draft Fill();
   void AddDecodes(Draft& draft, bool may_stall);
   void AddPrefills(Draft& draft);
-  void Append(Draft& draft, RequestId id, Sequence& sequence);
-  bool Grow(RequestId id, Sequence& sequence);
-  void Evict(Sequence& sequence);
-  Sequence* Find(RequestId id);
+  void Append(Draft& draft, SequenceId id, Sequence& sequence);
+  void AwaitOrder(SequenceId id, Guidance guidance);
   uint64_t completed_steps() const { return planned_steps_ - in_flight_.size(); }
 
   const SchedulerOptions options_;
-  IdPool slots_;
-  PagePool pages_;
-  Sequences queued_;
-  Sequences running_;
+  Roster roster_;
+  std::set<SequenceId> orders_due_;  // For beams, their first sequence stands for all.
   std::deque<std::vector<Participant>> in_flight_;
   uint64_t planned_steps_ = 0;
   uint64_t computed_tokens_ = 0;
-  uint64_t cached_tokens_ = 0;
-  uint64_t preemptions_ = 0;
 };
 
 }  // namespace weft

@@ -5,69 +5,121 @@
 
 #include "base/status.h"
 #include "base/units.h"
+#include "proto/sampling.h"
 
 namespace weft {
 
-Sequence::Sequence(Request request, int64_t max_tokens)
+Sequence::Sequence(std::shared_ptr<const Request> request, int choice, int64_t max_tokens)
     : request_(std::move(request)),
-      tokens_(std::exchange(request_.prompt, {})),
-      prompt_tokens_(known()),
+      choice_(choice),
       max_tokens_(max_tokens),
-      next_to_score_(request_.score_from.value_or(prompt_tokens_)) {
-  request_.setup.set_prompt_tokens(prompt_tokens_);
-}
+      tokens_(request_->prompt),
+      next_to_score_(choice == 0 ? request_->score_from.value_or(known()) : known()),
+      mask_(request_->first_mask) {}
 
 int64_t Sequence::Gap() const {
+  if (awaits_order_) return 0;
   // Running one token ahead of what is known hides the coordinator's latency. More would only
   // waste steps past the end of the reply, and delay other requests.
-  const int64_t reachable = known() + std::min<int64_t>(unknown_, 1);
+  const int64_t ahead = guidance() == Guidance::kNone ? std::min<int64_t>(unknown_, 1) : 0;
   // The reply's last token is sampled but never computed.
-  const int64_t needed = prompt_tokens_ + std::max<int64_t>(max_tokens_ - 1, 0);
-  return std::min(reachable, needed) - computed_;
+  const int64_t needed = prompt_tokens() + std::max<int64_t>(max_tokens_ - 1, 0);
+  return std::min(known() + ahead, needed) - computed();
 }
 
 int64_t Sequence::TokensBeforeOutputs() const {
-  const int64_t first_predicted = next_to_score_ < prompt_tokens_ ? next_to_score_ : known();
-  return std::max<int64_t>(first_predicted - 1 - computed_, 0);
+  const int64_t first_predicted = next_to_score_ < prompt_tokens() ? next_to_score_ : known();
+  return std::max<int64_t>(first_predicted - 1 - computed(), 0);
+}
+
+void Sequence::Allow(TokenMask mask) {
+  WEFT_CHECK(std::exchange(awaits_order_, false));
+  mask_ = std::move(mask);
+}
+
+void Sequence::Extend(Token token) {
+  WEFT_CHECK(std::exchange(awaits_order_, false));
+  tokens_.push_back(token);
+}
+
+Sequence Sequence::Sprout(Token token) const {
+  Sequence child = *this;
+  child.cache_ = {};
+  child.displaced_ = false;
+  child.Extend(token);
+  return child;
 }
 
 int64_t Sequence::PagesLacking() const {
-  return DivideRoundingUp(std::max(known(), computed_ + 1), kPageTokens) - std::ssize(pages_);
+  return DivideRoundingUp(std::max(known(), computed() + 1), kPageTokens) - std::ssize(pages());
+}
+
+int64_t Sequence::InCommonWith(const Sequence& sibling) const {
+  const auto difference =
+      std::mismatch(tokens_.begin() + prompt_tokens(), tokens_.end(),
+                    sibling.tokens_.begin() + prompt_tokens(), sibling.tokens_.end());
+  return std::min<int64_t>(difference.first - tokens_.begin(), TokensBeforeOutputs());
 }
 
 void Sequence::SharePrefix(PagePool& pool) {
-  if (!request_.shares_prefix) return;
+  if (!request_->shares_prefix) return;
   PagePool::Match match = pool.Share(std::span(tokens_).first(TokensBeforeOutputs()));
-  pages_ = std::move(match.pages);
-  published_ = match.prefix;
-  computed_ = published_.pages * kPageTokens;
-  if (last_step_ == 0) cached_tokens_ = computed_;
+  cache_ = {.computed = match.prefix.pages * kPageTokens,
+            .pages = std::move(match.pages),
+            .published = match.prefix};
+  if (last_step_ == 0) cached_tokens_ = computed();
+}
+
+void Sequence::Fork(const Sequence& sibling, int64_t count, PagePool& pool) {
+  Evict(pool);
+  const Cache& theirs = sibling.cache_;
+  const int64_t whole = count / kPageTokens;
+  cache_ = {.computed = count, .pages = {theirs.pages.begin(), theirs.pages.begin() + whole}};
+  pool.Hold(pages());
+  if (theirs.published.pages <= whole) cache_.published = theirs.published;
+  if (count % kPageTokens == 0) return;
+  const bool is_blank = theirs.page_to_copy && whole == theirs.computed / kPageTokens;
+  cache_.page_to_copy = is_blank ? *theirs.page_to_copy : theirs.pages[whole];
+  pool.Hold({&*cache_.page_to_copy, 1});
 }
 
 void Sequence::Publish(int64_t computed, PagePool& pool) {
-  if (!request_.shares_prefix || !slot_) return;
-  published_ = pool.Publish(published_, std::span(tokens_).first(computed), pages_);
+  if (!request_->shares_prefix || !slot()) return;
+  cache_.published = pool.Publish(cache_.published, std::span(tokens_).first(computed), pages());
 }
 
 void Sequence::Evict(PagePool& pool) {
-  pool.Release(pages_, last_step_);
-  published_ = {};
-  slot_.reset();
-  pages_.clear();
-  pages_sent_ = 0;
-  computed_ = 0;
+  pool.Release(pages(), last_step_);
+  ReleasePageToCopy(pool);
+  displaced_ |= slot().has_value();
+  cache_ = {};
 }
 
-Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, internal::SequenceStep& plan) {
-  const int64_t first = computed_;
-  const int64_t end = first + count;
-  plan.set_slot(*slot_);
-  plan.set_position(first);
-  if (pages_sent_ == 0) {
-    *plan.mutable_setup() = request_.setup;
-    plan.mutable_setup()->mutable_cached_tokens()->Add(tokens_.begin(), tokens_.begin() + first);
+void Sequence::ReleasePageToCopy(PagePool& pool) {
+  if (const auto page = std::exchange(cache_.page_to_copy, std::nullopt)) {
+    pool.Release({&*page, 1}, last_step_);
   }
-  plan.mutable_new_pages()->Add(pages_.begin() + pages_sent_, pages_.end());
+}
+
+void Sequence::WriteSetup(internal::SlotSetup& setup) const {
+  setup = request_->setup;
+  setup.set_prompt_tokens(prompt_tokens());
+  setup.set_choice(choice_);
+  setup.set_cached(computed());
+  if (cache_.page_to_copy) setup.set_copied_page(*cache_.page_to_copy);
+  if (HasPenalties(setup.sampling())) {
+    setup.mutable_cached_tokens()->Add(tokens_.begin(), tokens_.begin() + computed());
+  }
+}
+
+Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, PagePool& pool,
+                                     internal::SequenceStep& plan) {
+  const int64_t first = computed();
+  const int64_t end = first + count;
+  plan.set_slot(*slot());
+  plan.set_position(first);
+  if (cache_.pages_sent == 0) WriteSetup(*plan.mutable_setup());
+  plan.mutable_new_pages()->Add(cache_.pages.begin() + cache_.pages_sent, cache_.pages.end());
   if (first == known()) {
     plan.set_sampled_in_step(last_step_);
   } else {
@@ -76,7 +128,7 @@ Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, internal::Seq
 
   // The row at one position predicts the token at the next.
   Expectation expected = {.computed = end};
-  for (; next_to_score_ < std::min(end + 1, prompt_tokens_); ++next_to_score_, ++expected.scores) {
+  for (; next_to_score_ < std::min(end + 1, prompt_tokens()); ++next_to_score_, ++expected.scores) {
     internal::Output& output = *plan.add_outputs();
     output.set_row(next_to_score_ - 1 - first);
     output.set_token(tokens_[next_to_score_]);
@@ -87,14 +139,16 @@ Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, internal::Seq
     internal::Output& output = *plan.add_outputs();
     output.set_row(count - 1);
     output.set_sample(true);
-    const size_t index = end - prompt_tokens_;
-    if (index < request_.forced.size()) output.set_token(request_.forced[index]);
+    if (mask_) output.set_allowed(*mask_);
+    const size_t index = end - prompt_tokens();
+    if (index < request_->forced.size()) output.set_token(request_->forced[index]);
     ++unknown_;
   }
 
-  computed_ = end;
-  pages_sent_ = pages_.size();
+  cache_.computed = end;
+  cache_.pages_sent = cache_.pages.size();
   last_step_ = step;
+  ReleasePageToCopy(pool);
   return expected;
 }
 
@@ -106,15 +160,17 @@ Update Sequence::Complete(const Expectation& expected, std::span<internal::Outpu
   for (internal::OutputResult& output : outputs.first(expected.scores)) {
     update.scored.push_back(std::move(*output.mutable_token()));
   }
-  if (expected.sample) {
-    update.generated = std::move(*outputs.back().mutable_token());
-    tokens_.push_back(update.generated->id());
-    --unknown_;
-  }
-  if (expected.sample && std::ranges::count(request_.end_tokens, tokens_.back()) > 0) {
+  if (expected.ends) update.finish = v1::FINISH_REASON_LENGTH;
+  if (!expected.sample) return update;
+
+  update.generated = std::move(*outputs.back().mutable_token());
+  --unknown_;
+  awaits_order_ = guidance() != Guidance::kNone;
+  if (known() + 1 == prompt_tokens() + max_tokens_) update.finish = v1::FINISH_REASON_LENGTH;
+  if (guidance() == Guidance::kBeams) return update;
+  tokens_.push_back(update.generated->id());
+  if (std::ranges::count(request_->end_tokens, tokens_.back()) > 0) {
     update.finish = v1::FINISH_REASON_STOP;
-  } else if (expected.ends || (expected.sample && generated() == max_tokens_)) {
-    update.finish = v1::FINISH_REASON_LENGTH;
   }
   return update;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -11,8 +12,9 @@
 
 namespace weft {
 
-// One request's progress: tokens known against tokens computed. There is no prefill phase and no
-// decode phase, only that gap, so a sequence that loses its cache just has a wider one.
+// The progress of one sample or beam: tokens known against tokens computed. There is no prefill
+// phase and no decode phase, only that gap, so a sequence that loses its cache just has a wider
+// one.
 class Sequence {
  public:
   // What a planned step will report about it.
@@ -23,56 +25,83 @@ class Sequence {
     bool ends = false;  // It generates nothing, and this step computes the last of its prompt.
   };
 
-  Sequence(Request request, int64_t max_tokens);
+  Sequence(std::shared_ptr<const Request> request, int choice, int64_t max_tokens);
 
   // How many tokens a step could compute now.
   int64_t Gap() const;
   // How many of them come before the first that has an output.
   int64_t TokensBeforeOutputs() const;
-  bool wants_logits() const { return request_.setup.logits(); }
+  bool wants_logits() const { return request_->setup.logits(); }
   // At most one known token is left to compute.
-  bool decoding() const { return computed_ + 1 >= known(); }
+  bool decoding() const { return computed() + 1 >= known(); }
+  int64_t computed() const { return cache_.computed; }
   // Its next token is being sampled by a step in flight.
   bool awaits_sample() const { return unknown_ > 0; }
   uint64_t last_step() const { return last_step_; }
 
+  Guidance guidance() const { return request_->guidance; }
+  bool awaits_order() const { return awaits_order_; }
+  void Allow(TokenMask mask);
+  // A beam goes on with this token,
+  void Extend(Token token);
+  // and so does a new one that has its other tokens, but nothing in the cache yet.
+  Sequence Sprout(Token token) const;
+
   // How many more pages it needs to hold its known tokens and the next one to compute.
   int64_t PagesLacking() const;
-  void AddPage(int32_t page) { pages_.push_back(page); }
-  std::span<const int32_t> pages() const { return pages_; }
+  void AddPage(int32_t page) { cache_.pages.push_back(page); }
+  std::span<const int32_t> pages() const { return cache_.pages; }
 
-  std::optional<int32_t> slot() const { return slot_; }
-  void Place(int32_t slot) { slot_ = slot; }
+  std::optional<int32_t> slot() const { return cache_.slot; }
+  void Place(int32_t slot) { cache_.slot = slot; }
+  // Whether it has ever had to give up a slot.
+  bool displaced() const { return displaced_; }
 
-  // Starts one that has no pages after as many published ones as it has no outputs in.
+  // For one that has nothing in the cache: how many tokens it could take from a sibling's.
+  int64_t InCommonWith(const Sequence& sibling) const;
+  // Starts it after as many published pages as it has no outputs in.
   void SharePrefix(PagePool& pool);
+  // Or after `count` tokens that a sibling has computed. They share the pages that those fill, and
+  // its first step copies the one that both will write to.
+  void Fork(const Sequence& sibling, int64_t count, PagePool& pool);
   // Publishes its full pages among the first `computed` tokens, if it still has them.
   void Publish(int64_t computed, PagePool& pool);
   // Gives back its pages, and forgets its slot and all that was computed.
   void Evict(PagePool& pool);
 
   // Writes its part of a step: the next `count` tokens, at most Gap().
-  Expectation Plan(uint64_t step, int64_t count, internal::SequenceStep& plan);
+  Expectation Plan(uint64_t step, int64_t count, PagePool& pool, internal::SequenceStep& plan);
   // Takes the outputs of the oldest step that it is still in.
   Update Complete(const Expectation& expected, std::span<internal::OutputResult> outputs);
 
  private:
+  // What the workers have of it, counting steps in flight.
+  struct Cache {
+    std::optional<int32_t> slot;
+    int64_t computed = 0;
+    std::vector<int32_t> pages;
+    size_t pages_sent = 0;
+    std::optional<int32_t> page_to_copy;  // It holds this one too, until the copy is planned.
+    PagePool::Prefix published;
+  };
+
   int64_t known() const { return std::ssize(tokens_); }
-  int64_t generated() const { return known() - prompt_tokens_; }
+  int64_t prompt_tokens() const { return std::ssize(request_->prompt); }
+  void WriteSetup(internal::SlotSetup& setup) const;
+  void ReleasePageToCopy(PagePool& pool);
 
-  Request request_;            // Without its prompt, which starts `tokens_`.
-  std::vector<Token> tokens_;  // The truth: workers hold nothing that cannot be rebuilt from it.
-  int64_t prompt_tokens_;
+  std::shared_ptr<const Request> request_;
+  int choice_;
   int64_t max_tokens_;
+  std::vector<Token> tokens_;  // The truth: workers hold nothing that cannot be rebuilt from it.
   int64_t next_to_score_;
+  TokenMask mask_;
+  bool awaits_order_ = false;
 
-  int64_t unknown_ = 0;   // Tokens after `tokens_` that steps in flight are sampling.
-  int64_t computed_ = 0;  // Counting steps in flight.
+  int64_t unknown_ = 0;  // Tokens after `tokens_` that steps in flight are sampling.
   uint64_t last_step_ = 0;
-  std::optional<int32_t> slot_;
-  std::vector<int32_t> pages_;
-  size_t pages_sent_ = 0;
-  PagePool::Prefix published_;
+  Cache cache_;
+  bool displaced_ = false;
   int64_t cached_tokens_ = 0;  // At its first admission.
 };
 

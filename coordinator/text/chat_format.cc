@@ -29,8 +29,18 @@ Value Trusted(Budget& budget, std::string_view text) {
   return Value::String(budget, MarkedText::Trusted(text));
 }
 
-Value ReadMessages(Budget& budget, std::string_view json) {
-  const Value list = jinja::ReadJson(budget, json, "the messages");
+void JoinCallsToContent(Budget& budget, std::string_view marker, Dict& message) {
+  const Value* calls = message.Find(kCallsAsTextKey);
+  const Value* content = message.Find("content");
+  if (calls == nullptr || content == nullptr) return;
+  MarkedText text = content->text();
+  text.Append(marker, /*trusted=*/true);
+  text.Append(calls->text());
+  message.Set(Trusted(budget, "content"), Value::String(budget, std::move(text)));
+}
+
+Value ReadMessages(Budget& budget, const Chat& chat) {
+  const Value list = jinja::ReadJson(budget, chat.messages_json, "the messages");
   if (!list.is(Type::kList)) Fail("the messages must be an array, not {}", list.type_name());
   std::vector<Value> messages;
   for (const Value& message : list.items()) {
@@ -42,6 +52,7 @@ Value ReadMessages(Budget& budget, std::string_view json) {
     if (role != nullptr && role->is_string() && std::ranges::count(kTrustedRoles, role->view())) {
       fields.Set(Trusted(budget, "role"), Trusted(budget, role->view()));
     }
+    JoinCallsToContent(budget, chat.calls_marker, fields);
     messages.push_back(Value::FromDict(budget, std::move(fields)));
   }
   return Value::List(budget, std::move(messages));
@@ -60,16 +71,18 @@ Dict MakeVariables(Budget& budget, const Chat& chat, const Vocabulary& vocabular
                                     {"pad_token", roles.padding}}) {
     if (token) set(name, Trusted(budget, ValidUtf8(vocabulary.spelling(*token))));
   }
-  set("tools", Value());
+  set("tools",
+      chat.tools_json.empty() ? Value() : jinja::ReadJson(budget, chat.tools_json, "the tools"));
   set("documents", Value());
-  set("messages", ReadMessages(budget, chat.messages_json));
+  set("messages", ReadMessages(budget, chat));
   set("add_generation_prompt", Value::Bool(chat.add_generation_prompt));
   if (chat.variables_json.empty()) return variables;
 
   const Value extra = jinja::ReadJson(budget, chat.variables_json, "the variables");
   if (!extra.is(Type::kDict)) Fail("the variables must be an object, not {}", extra.type_name());
   for (const auto& [name, value] : extra.dict().entries()) {
-    if (name.view() == "messages" || name.view() == "add_generation_prompt") {
+    if (name.view() == "messages" || name.view() == "add_generation_prompt" ||
+        (name.view() == "tools" && !chat.tools_json.empty())) {
       Fail("the variable '{}' has a field of its own in the request", name.view());
     }
     variables.Set(name, value);

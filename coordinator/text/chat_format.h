@@ -16,10 +16,16 @@ namespace jinja {
 class Template;
 }
 
+// A message's field for calls that its template cannot show. They join its content, after the
+// chat's `calls_marker`.
+inline constexpr char kCallsAsTextKey[] = "calls_as_text";
+
 struct Chat {
   std::string messages_json;   // An array of objects, in OpenAI's shape.
-  std::string variables_json;  // An object, or empty: chat_template_kwargs, `tools` among them.
+  std::string variables_json;  // An object, or empty: chat_template_kwargs.
   bool add_generation_prompt = true;
+  std::string tools_json;  // An array, or empty.
+  std::string_view calls_marker;
 };
 
 // A model's chat template, applied as `transformers` applies it. Thread-safe.

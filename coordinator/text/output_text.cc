@@ -22,8 +22,7 @@ OutputText::OutputText(const Tokenizer& tokenizer, std::vector<std::string> stop
   for (const std::string& stop : stops) stops_.emplace_back(ValidUtf8(stop));
 }
 
-std::string OutputText::Push(Token token) {
-  std::string_view piece = tokenizer_->Piece(token);
+std::string OutputText::PushPiece(std::string_view piece) {
   if (stopped_ || piece.empty()) return "";
   if (std::exchange(drops_space_, false) && piece.front() == ' ') piece.remove_prefix(1);
 

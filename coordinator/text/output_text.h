@@ -21,7 +21,8 @@ class OutputText {
   OutputText(const Tokenizer& tokenizer, std::vector<std::string> stops, bool starts_text);
 
   // Returns the text that is now safe to send: valid UTF-8, and never part of a stop string.
-  std::string Push(Token token);
+  std::string Push(Token token) { return PushPiece(tokenizer_->Piece(token)); }
+  std::string PushPiece(std::string_view piece);
 
   // Whether a stop string has been completed. No more text comes after that.
   bool stopped() const { return stopped_; }

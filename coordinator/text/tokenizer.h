@@ -44,6 +44,11 @@ class Tokenizer {
   // How the vocabulary writes a token: "<|im_end|>", "Ġthe", "<0x0A>".
   std::string_view Spelling(Token token) const;
 
+  // Its piece, or else its spelling.
+  std::string_view Shown(Token token) const {
+    return Piece(token).empty() ? Spelling(token) : Piece(token);
+  }
+
   bool EndsGeneration(Token token) const;
 
   int size() const { return static_cast<int>(pieces_.size()); }

@@ -1,7 +1,9 @@
 // UTF-8: validation, repair, code points and normalization.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -21,6 +23,11 @@ size_t IncompleteUtf8Tail(std::string_view bytes);
 // The functions below take valid UTF-8.
 
 inline bool IsContinuationByte(char byte) { return (byte & 0xC0) == 0x80; }
+
+// Those that start in `bytes`, which may begin or end in the middle of one.
+inline int64_t CountCharacters(std::string_view bytes) {
+  return std::ssize(bytes) - std::ranges::count_if(bytes, IsContinuationByte);
+}
 
 // Reads the character at `offset` and moves `offset` past it.
 char32_t NextCodePoint(std::string_view text, size_t& offset);

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -152,15 +151,6 @@ def readme_example(language, containing, server):
     blocks = re.findall(rf"```{language}\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)
     (block,) = (block for block in blocks if containing in block)
     return block.replace("127.0.0.1:7070", server.address)
-
-
-def test_the_readmes_python_client(server, tmp_path):
-    script = tmp_path / "client.py"
-    script.write_text(readme_example("python", "GenerateStream", server))
-    before = server.status().load.computed_tokens
-    result = subprocess.run([sys.executable, script], cwd=SOURCE, check=True, capture_output=True)
-    assert result.stdout.strip()
-    assert server.status().load.computed_tokens > before
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")

@@ -1,216 +1,12 @@
 #include "coordinator/schedule/scheduler.h"
 
-#include <algorithm>
-#include <random>
-#include <set>
-
+#include "tests/coordinator/fake_workers.h"
 #include "tests/support/status.h"
 
 namespace weft::scheduler_test {
 
+using testing::FakeWorkers;
 using testing::Must;
-
-// A trivial model: the next token is a hash of all the tokens before it.
-Token NextToken(std::span<const Token> tokens) {
-  uint32_t hash = 7;
-  for (const Token token : tokens) hash = (hash ^ token) * 16777619;
-  return static_cast<Token>((hash >> 8) % 200);
-}
-
-// Runs plans as workers would. Its cache holds tokens, and it reads a sequence's history back
-// through the page table, so any mistake with pages changes what it generates.
-class FakeWorkers {
- public:
-  void Submit(internal::StepPlan plan) {
-    std::set<int32_t> named;
-    size_t table_entries = 0;
-    for (const internal::SequenceStep& sequence : plan.sequences()) {
-      std::vector<int32_t>& pages = planned_pages_[sequence.slot()];
-      if (sequence.has_setup()) pages.clear();
-      for (const int32_t page : sequence.new_pages()) {
-        const bool shared = std::ssize(pages) < sequence.setup().cached_tokens_size() / kPageTokens;
-        for (const auto& step : in_flight_) EXPECT_TRUE(shared || !step.pages.contains(page));
-        pages.push_back(page);
-      }
-      // A page that is being written is in one table only.
-      for (size_t i = 0; i < pages.size(); ++i) {
-        EXPECT_TRUE(named.insert(pages[i]).second || i < sequence.position() / kPageTokens);
-      }
-      table_entries += pages.size();
-    }
-    longest_tables_ = std::max(longest_tables_, table_entries);
-    in_flight_.push_back({std::move(plan), named});
-  }
-
-  internal::StepResult RunOldest() {
-    const internal::StepPlan plan = in_flight_.front().plan;
-    in_flight_.pop_front();
-    internal::StepResult result;
-    result.set_step(plan.step());
-    for (const internal::SequenceStep& sequence : plan.sequences()) {
-      Run(plan.step(), sequence, result);
-    }
-    return result;
-  }
-
-  size_t in_flight() const { return in_flight_.size(); }
-  size_t longest_tables() const { return longest_tables_; }
-
- private:
-  struct Slot {
-    std::vector<int32_t> pages;
-    std::map<uint64_t, Token> sampled;
-  };
-  struct Step {
-    internal::StepPlan plan;
-    std::set<int32_t> pages;
-  };
-
-  void Run(uint64_t step, const internal::SequenceStep& sequence, internal::StepResult& result) {
-    Slot& slot = slots_[sequence.slot()];
-    if (sequence.has_setup()) slot = {};
-    slot.pages.insert(slot.pages.end(), sequence.new_pages().begin(), sequence.new_pages().end());
-    const auto cached = [&](size_t position) -> Token& {
-      return cache_[slot.pages.at(position / kPageTokens)][position % kPageTokens];
-    };
-    for (int i = 0; i < sequence.setup().cached_tokens_size(); ++i) {
-      EXPECT_EQ(cached(i), sequence.setup().cached_tokens(i));
-    }
-    size_t position = sequence.position();
-    if (sequence.sampled_in_step() != 0) {
-      cached(position) = slot.sampled.at(sequence.sampled_in_step());
-    }
-    for (const Token token : sequence.tokens()) cached(position++) = token;
-
-    for (const internal::Output& output : sequence.outputs()) {
-      std::vector<Token> history(sequence.position() + output.row() + 1);
-      for (size_t i = 0; i < history.size(); ++i) history[i] = cached(i);
-      v1::TokenInfo& token = *result.add_outputs()->mutable_token();
-      token.set_id(output.has_token() ? output.token() : NextToken(history));
-      token.set_logprob(static_cast<float>(NextToken(history)));
-      if (output.sample()) slot.sampled[step] = token.id();
-    }
-  }
-
-  std::map<uint32_t, std::vector<int32_t>> planned_pages_;
-  size_t longest_tables_ = 0;
-  std::deque<Step> in_flight_;
-  std::map<uint32_t, Slot> slots_;
-  std::map<int32_t, std::array<Token, kPageTokens>> cache_;
-};
-
-// What a request has reported: each score, then each generated token.
-std::vector<Token> Expected(const Request& request, int64_t context) {
-  std::vector<Token> tokens = request.prompt;
-  std::vector<Token> reported;
-  for (int64_t i = request.score_from.value_or(std::ssize(tokens)); i < std::ssize(tokens); ++i) {
-    reported.push_back(NextToken(std::span(tokens).first(i)));
-  }
-  for (size_t i = 0; std::ssize(tokens) < context && std::cmp_less(i, *request.max_tokens); ++i) {
-    tokens.push_back(i < request.forced.size() ? request.forced[i] : NextToken(tokens));
-    reported.push_back(tokens.back());
-    if (std::ranges::count(request.end_tokens, tokens.back()) > 0) break;
-  }
-  return reported;
-}
-
-class Simulation {
- public:
-  explicit Simulation(int seed)
-      : random_(seed),
-        options_{.limits = {Between(1, 100), Between(1, 5), Between(1, 8), Between(4, 12)},
-                 .steps_at_once = Between(1, 4),
-                 .context_tokens = 256,
-                 .vocabulary = 100000},
-        scheduler_(options_) {}
-
-  v1::Load Run() {
-    for (RequestId added = 0; added < 30 || !scheduler_.idle();) {
-      if (added < 30 && Between(0, 9) == 0) Add(++added);
-      if (!open_.empty() && Between(0, 299) == 0) {
-        Cancel(std::next(open_.begin(), Between(0, open_.size() - 1))->first);
-      }
-      while (std::optional<internal::StepPlan> plan = scheduler_.Plan()) {
-        workers_.Submit(*std::move(plan));
-      }
-      EXPECT_LE(workers_.in_flight(), options_.limits.steps_in_flight);
-      if (workers_.in_flight() > 0) {
-        for (const Update& update : Must(scheduler_.Complete(workers_.RunOldest()))) Take(update);
-      } else if (!scheduler_.idle()) {
-        ADD_FAILURE() << "requests are waiting, but nothing is planned";
-        break;
-      }
-    }
-    EXPECT_TRUE(open_.empty());
-    EXPECT_LE(workers_.longest_tables(), options_.limits.pages);
-    return scheduler_.Load();
-  }
-
- private:
-  struct Open {
-    std::vector<Token> expected;
-    std::vector<Token> reported;
-  };
-
-  int Between(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
-
-  void Add(RequestId id) {
-    Request request = {.prompt = std::vector<Token>(Between(1, 140)),
-                       .max_tokens = std::max(Between(-20, 200), 0)};
-    for (Token& token : request.prompt) token = Between(0, 199);
-    if (Between(0, 1) == 0) {
-      // A few stems, two of which have a second page in common, but not the first.
-      const int stem = Between(0, 2);
-      request.prompt.resize(Between(60, 200));
-      for (int i = 0, end = std::min<int>(Between(60, 260), request.prompt.size()); i < end; ++i) {
-        request.prompt[i] = i < kPageTokens ? stem : stem / 2;
-      }
-    }
-    request.shares_prefix = Between(0, 9) > 0;
-    if (Between(0, 1) == 0) request.score_from = Between(1, 140);
-    if (Between(0, 1) == 0) request.end_tokens = {Between(0, 199)};
-    request.setup.set_logits(Between(0, 2) == 0);
-    request.forced.resize(Between(0, 3), 5);
-    open_[id].expected = Expected(request, options_.context_tokens);
-    EXPECT_OK(scheduler_.Add(id, std::move(request)));
-  }
-
-  void Cancel(RequestId id) {
-    scheduler_.Remove(id);
-    open_.erase(id);
-  }
-
-  void Take(const Update& update) {
-    Open& open = open_.at(update.id);
-    for (const v1::TokenInfo& token : update.scored) {
-      open.reported.push_back(static_cast<Token>(token.logprob()));
-    }
-    if (update.generated) open.reported.push_back(update.generated->id());
-    if (!update.last()) return;
-    EXPECT_EQ(open.reported, open.expected);
-    open_.erase(update.id);
-  }
-
-  std::mt19937 random_;
-  SchedulerOptions options_;
-  Scheduler scheduler_;
-  FakeWorkers workers_;
-  std::map<RequestId, Open> open_;
-};
-
-TEST(Scheduler, EveryRequestGetsItsOwnTokensAndEveryPageReturns) {
-  uint64_t preemptions = 0;
-  uint64_t cached_tokens = 0;
-  for (int seed = 0; seed < 200; ++seed) {
-    SCOPED_TRACE(seed);
-    const v1::Load load = Simulation(seed).Run();
-    ASSERT_EQ(load.kv_tokens_used(), 0);
-    preemptions += load.preemptions();
-    cached_tokens += load.cached_tokens();
-  }
-  EXPECT_GT(preemptions, 200);
-  EXPECT_GT(cached_tokens, 200 * kPageTokens);
-}
 
 class TwoStages : public ::testing::Test {
  protected:
@@ -268,6 +64,17 @@ TEST_F(TwoStages, ALongPromptNeitherStopsAStreamNorWaitsForIt) {
     EXPECT_LT(plan.sequences(0).sampled_in_step(), plan.step() - 1);
   }
   EXPECT_EQ(decoded, 10);
+}
+
+TEST_F(TwoStages, SamplesComputeTheirPromptOnceAndShareItsPages) {
+  ASSERT_OK(
+      scheduler_.Add(1, {.prompt = std::vector<Token>(300, 1), .max_tokens = 2, .sequences = 8}));
+  while (!scheduler_.idle()) {
+    while (auto plan = scheduler_.Plan()) workers_.Submit(*std::move(plan));
+    Must(scheduler_.Complete(workers_.RunOldest()));
+  }
+  EXPECT_EQ(scheduler_.Load().computed_tokens(), 299 + 8 * 2);
+  EXPECT_EQ(scheduler_.Load().kv_tokens_peak(), (4 + 8) * kPageTokens);
 }
 
 TEST(PagePool, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {

@@ -61,7 +61,8 @@ class Server:
     def __init__(self, process, address_file):
         self.process = process
         self._wait_until(address_file.exists)
-        self.address = json.loads(address_file.read_text())["grpc"]
+        addresses = json.loads(address_file.read_text())
+        self.address, self.http_address = addresses["grpc"], addresses["http"]
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         self.channel = grpc.insecure_channel(self.address, options)
         self.inference = api.inference_grpc.InferenceStub(self.channel)

@@ -138,6 +138,7 @@ class TinyModel:
     seed: int = 1
     experts: int = 0  # Each has `inner` rows. An architecture that needs them defaults to 7.
     used: int = 3
+    tokens: list = field(default_factory=lambda: TOKENS)
     shared_inner: int = 0  # Of the shared expert. In qwen2moe it defaults to `inner`.
 
     def __post_init__(self):
@@ -170,7 +171,7 @@ class TinyModel:
             self.set(name, random.normal(mean, 0.2, length))
 
         queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
-        matrix("token_embd", len(TOKENS), self.width, np.sqrt(self.width))
+        matrix("token_embd", len(self.tokens), self.width, np.sqrt(self.width))
         for block in (f"blk.{i}" for i in range(self.layers)):
             # The queries' gain makes attention sharp enough for positions to matter.
             for role, rows, gain in (("q", queries, 2), ("k", keys, 1), ("v", keys, 1)):
@@ -193,7 +194,7 @@ class TinyModel:
             vector(f"{block}.ffn_norm.weight", self.width, 1)
         vector("output_norm.weight", self.width, 1)
         if not self.tied:
-            matrix("output", len(TOKENS), self.width)
+            matrix("output", len(self.tokens), self.width)
 
     def get(self, name):
         return gguf.dequantize(*self.tensors[name])
@@ -211,7 +212,7 @@ class TinyModel:
     def route_clearly(self):
         """Each token's router logits are then evenly spaced, so no rounding changes a choice."""
         random = np.random.default_rng(self.seed)
-        levels = np.tile(np.linspace(-1.5, 1.5, self.experts), (len(TOKENS), 1))
+        levels = np.tile(np.linspace(-1.5, 1.5, self.experts), (len(self.tokens), 1))
         self._reserve(list(range(self.experts)), random.permuted(levels, axis=1))
         for block in (f"blk.{i}" for i in range(self.layers)):
             picks = random.permutation(np.eye(self.experts, self.width))
@@ -264,14 +265,19 @@ class TinyModel:
         return path
 
     def _add_vocabulary(self, writer):
-        kind = gguf.TokenType
-        kinds = [kind.UNKNOWN] + [kind.CONTROL] * len(CONTROL_TOKENS) + [kind.BYTE] * 256
+        def kind_of(token):
+            if token.startswith("<0x"):
+                return gguf.TokenType.BYTE
+            if token == "<unk>":
+                return gguf.TokenType.UNKNOWN
+            return gguf.TokenType.CONTROL if token[0] in "<[" else gguf.TokenType.NORMAL
+
         writer.add_tokenizer_model("llama")
-        writer.add_token_list(TOKENS)
-        writer.add_token_types(kinds + [kind.NORMAL] * len(WORDS))
-        writer.add_token_scores([-float(i) for i in range(len(TOKENS))])
-        writer.add_bos_token_id(TOKENS.index("<s>"))
-        writer.add_eos_token_id(TOKENS.index("</s>"))
+        writer.add_token_list(self.tokens)
+        writer.add_token_types([kind_of(token) for token in self.tokens])
+        writer.add_token_scores([-float(i) for i in range(len(self.tokens))])
+        writer.add_bos_token_id(self.tokens.index("<s>"))
+        writer.add_eos_token_id(self.tokens.index("</s>"))
         writer.add_add_bos_token(True)
         if self.template is not None:
             writer.add_chat_template(self.template)

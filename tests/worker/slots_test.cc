@@ -38,18 +38,26 @@ TEST(Slots, RejectsWhateverIsOutOfRange) {
     for (int i = 0; i < count; ++i) text += " tokens: 1";
     return text;
   };
+  const auto setup = [](const std::string& fields) {
+    return "setup { sampling { top_p: 1 repeat_penalty: 1 } " + fields + " }";
+  };
   const std::pair<std::string, std::string> cases[] = {
       {"slot: 2", "slot 2 is repeated or not one of 2"},
       {tokens(1) + "} sequences { position: 3 tokens: 1", "slot 0 is repeated"},
       {"slot: 1 tokens: 1", "never set up"},
       {"slot: 1 setup {}", "top_p is 0"},
-      {"setup { sampling { top_p: 1 repeat_penalty: 1 } cached_tokens: 1 }", "not whole pages"},
+      {setup("cached: 1"), "not whole pages"},
+      {setup("cached: 64 copied_page: 1"), "not whole pages"},
+      {setup("cached: 1 copied_page: 4"), "page 4 is not one of 4"},
+      {setup("cached_tokens: 1"), "lists 1 of its 0 cached tokens"},
+      {setup("logprobs: 129"), "cannot list 129 tokens"},
+      {tokens(1) + " outputs { sample: true allowed: 'abc' }", "a mask of 3 bytes"},
       {"position: 3 tokens: 1", "position 3 does not follow"},
       {"position: 2", "either tokens or the step"},
       {"position: 2 sampled_in_step: 2", "step 2 is not the last that sampled"},
       {"position: 2 tokens: 10", "token 10 is not in the vocabulary"},
       {tokens(1) + " new_pages: 4", "page 4 is not one of 4"},
-      {tokens(1) + " new_pages: [0, 1, 2, 0]", "names 5 pages, of 4"},
+      {tokens(1) + " new_pages: [0, 1, 2, 0, 1, 2, 0, 1]", "names 9 pages, of 8"},
       {tokens(63), "65 tokens do not fit its 1 pages"},
       {tokens(101) + " new_pages: 0", "has 101 tokens"},
       {tokens(2) + " outputs { row: 2 token: 1 }", "row 2 of 2"},

@@ -25,6 +25,7 @@ add_library(weft_program OBJECT
   reply.cc
   report.cc
   signals.cc
+  stopwatch.cc
   target.cc)
 target_link_libraries(weft_program PUBLIC
   weft_client weft_coordinator weft_models weft_worker

@@ -27,9 +27,11 @@ absl::StatusOr<HostExperts> ParseHostExperts(const std::string& text) {
   return InvalidArgument("\"{}\" is not cpu, gpu or fastest", text);
 }
 
-absl::Status CheckKvType(const std::string& type) {
-  return type == "f16" ? absl::OkStatus()
-                       : Unimplemented("\"{}\" is not supported: the cache is f16", type);
+absl::StatusOr<KvType> ParseKvType(const std::string& text) {
+  if (text == "f16") return KvType::kF16;
+  if (text == "q8_0") return KvType::kQ8_0;
+  if (text == "q4_0") return KvType::kQ4_0;
+  return InvalidArgument("\"{}\" is not f16, q8_0 or q4_0", text);
 }
 
 absl::StatusOr<LocalDevices> ParseLocalDevices(const std::string& text) {
@@ -75,7 +77,8 @@ void ClusterFlags::DeclarePlacement(Flags& flags) {
               "Most tokens in a request (default: the model's, or what fits)");
   flags.Count("--kv-tokens", placement.kv_tokens, 2, kMostTokens,
               "Tokens in the KV pool (default: --ctx, and more if it fits)");
-  flags.Add("--kv-type", "TYPE", "f16", CheckKvType);
+  flags.Parsed("--kv-type", "TYPE", coordinator.model.kv_type, ParseKvType,
+               "Of the cache: f16 (default), q8_0 or q4_0");
   flags.Parsed("--split", "HOW", placement.split, ParseSplit,
                "layers, experts, both, or auto for the fastest (default)");
   flags.Parsed("--host-experts", "WHERE", placement.host_experts, ParseHostExperts,
@@ -94,8 +97,9 @@ void ClusterFlags::DeclarePlacement(Flags& flags) {
               "and up to four times that with experts)");
   flags.Count("--steps-in-flight", placement.steps_in_flight, 1, kMostWorkers,
               "Default: two for each stage, four if it has expert workers, and one more");
-  flags.Count("--max-sequences", placement.max_sequences, 1, 65536,
-              fmt::format("Most requests running at once (default: {})", placement.max_sequences));
+  flags.Count(
+      "--max-sequences", placement.max_sequences, 1, 65536,
+      fmt::format("Most samples and beams running at once (default: {})", placement.max_sequences));
 }
 
 void ClusterFlags::Declare(Flags& flags) {
@@ -129,7 +133,7 @@ void ClusterFlags::Declare(Flags& flags) {
                fmt::format("For clients and workers; port 0 picks a free one (default: {})",
                            coordinator.grpc.ToString()));
   flags.Text("--address-file", "FILE", address_file,
-             "Where to write that address, as JSON, once listening");
+             "Where to write the addresses, as JSON, once listening");
   flags.Parsed("--lease", "SECONDS", cluster.lease, ParseSeconds,
                fmt::format("A worker this silent is lost (default: {})", ToSeconds(cluster.lease)));
   flags.Parsed("--step-timeout", "SECONDS", cluster.step_timeout, ParseSeconds,

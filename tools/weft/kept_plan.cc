@@ -10,9 +10,9 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "coordinator/cluster/membership.h"
+#include "proto/json.h"
 #include "tools/weft/models/resolve.h"
 #include "tools/weft/plan_file.h"
-#include "tools/weft/report.h"
 
 namespace weft {
 namespace {

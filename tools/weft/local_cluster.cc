@@ -5,6 +5,7 @@
 #include "base/atomic_file.h"
 #include "base/log.h"
 #include "base/stop.h"
+#include "nlohmann/json.hpp"
 #include "tools/weft/report.h"
 
 namespace weft {
@@ -54,14 +55,20 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterF
     cluster->advice_ = " (local workers took the GPUs; --device cpu keeps them on the CPU)";
   }
   WEFT_ASSIGN_OR_RETURN(cluster->coordinator_, Coordinator::Start(options));
-  const std::string address = cluster->address().ToString();
-  LogInfo("listening on {}", address);
-  if (!flags.address_file.empty()) {
-    WEFT_RETURN_IF_ERROR(
-        WriteFileAtomically(flags.address_file, fmt::format("{{\"grpc\": \"{}\"}}\n", address)));
-  }
+  WEFT_RETURN_IF_ERROR(cluster->Announce(flags.address_file));
   WEFT_RETURN_IF_ERROR(cluster->workers_.Start(flags.local_workers, devices, cluster->address()));
   return cluster;
+}
+
+absl::Status LocalCluster::Announce(const std::string& address_file) const {
+  nlohmann::json addresses = {{"grpc", address().ToString()}};
+  LogInfo("listening on {}", address().ToString());
+  if (const std::optional<Address> http = coordinator_->http_address()) {
+    addresses["http"] = http->ToString();
+    LogInfo("OpenAI's API is at http://{0}/v1, and a status page at http://{0}/", http->ToString());
+  }
+  if (address_file.empty()) return absl::OkStatus();
+  return WriteFileAtomically(address_file, addresses.dump() + "\n");
 }
 
 LocalCluster::~LocalCluster() {
@@ -94,6 +101,17 @@ void LocalCluster::Watch(const std::stop_token& stop) {
       LogError("{}", Message(workers));
     }
     Show();
+  }
+}
+
+void LocalCluster::Drain(Duration timeout, const std::stop_token& stop) {
+  coordinator_->Drain();
+  if (const int open = coordinator_->open_requests(); open > 0) {
+    LogInfo("waiting up to {} s for open requests: {}", ToSeconds(timeout), open);
+  }
+  const Time deadline = Clock::now() + timeout;
+  while (coordinator_->open_requests() > 0 && Clock::now() < deadline) {
+    if (!SleepUnlessStopped(std::chrono::milliseconds(20), stop)) return;
   }
 }
 

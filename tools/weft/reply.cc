@@ -1,6 +1,7 @@
 #include "tools/weft/reply.h"
 
 #include <limits>
+#include <utility>
 
 #include "base/log.h"
 #include "coordinator/text/utf8.h"
@@ -62,6 +63,12 @@ void DeclareReplyFlags(Flags& flags, v1::GenerateRequest& request) {
               return CheckUtf8(json);
             });
   DeclareSamplingFlags(flags, *request.mutable_sampling());
+  flags.Setter<int>(
+      "--beams", 1, 64, [&](int width) { request.set_beam_width(width); },
+      "Search with this many beams, in place of sampling");
+  flags.Setter<float>(
+      "--length-penalty", -10, 10, [&](float penalty) { request.set_length_penalty(penalty); },
+      "More favours longer beams (default: 1)");
 }
 
 absl::Status AddMessage(const std::string& role, const std::string& content,
@@ -79,17 +86,24 @@ absl::StatusOr<std::string> PrintReply(const Client& client, const v1::GenerateR
   std::optional<Time> first_token;
   std::string text;
   v1::Usage usage;
-  const absl::Status status = client.GenerateStream(request,
-                                                    [&](const v1::GenerateResponse& part) {
-                                                      if (!first_token) first_token = Clock::now();
-                                                      Print(part.choices(0).text());
-                                                      text += part.choices(0).text();
-                                                      usage = part.usage();
-                                                    },
-                                                    {.stop = stop});
+  bool is_thinking = false;
+  const auto show = [&](const v1::GenerateResponse& part) {
+    if (!first_token) first_token = Clock::now();
+    const v1::Choice& choice = part.choices(0);
+    fmt::print(stderr, "{}", choice.reasoning());
+    is_thinking |= !choice.reasoning().empty();
+    if (!choice.text().empty() && std::exchange(is_thinking, false)) fmt::print(stderr, "\n\n");
+    Print(choice.text());
+    text += choice.text();
+    usage = part.usage();
+  };
+  const absl::Status status = client.GenerateStream(request, show, {.stop = stop});
   if (first_token) Print("\n");
   if (!stop.stop_requested()) WEFT_RETURN_IF_ERROR(status);
-  if (usage.completion_tokens() > 1) {
+  if (request.beam_width() > 0 && status.ok()) {
+    LogInfo("prompt: {} tokens; best beam: {} tokens after {:.1f} s", usage.prompt_tokens(),
+            usage.completion_tokens(), ToSeconds(Clock::now() - start));
+  } else if (usage.completion_tokens() > 1) {
     const uint32_t computed = usage.prompt_tokens() - usage.cached_tokens();
     LogInfo(
         "prompt: {} cached tokens and {} at {:.1f} a second; reply: {} tokens at {:.1f} a second",

@@ -14,8 +14,8 @@ void DeclareReplyFlags(Flags& flags, v1::GenerateRequest& request);
 absl::Status AddMessage(const std::string& role, const std::string& content,
                         v1::GenerateRequest& request);
 
-// Streams the reply to standard output, logs its timings, and returns its text. A stop request
-// cuts it short, which is no error.
+// Streams the reply to standard output and its reasoning to standard error, logs its timings, and
+// returns its text. A stop request cuts it short, which is no error.
 absl::StatusOr<std::string> PrintReply(const Client& client, const v1::GenerateRequest& request,
                                        const std::stop_token& stop = {});
 

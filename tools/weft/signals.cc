@@ -38,6 +38,7 @@ void StopSignals::Disarm() {
 
 void StopSignals::Handle(int signal) {
   const std::lock_guard lock(mutex_);
+  last_ = signal;
   if (source_.request_stop()) return;
   std::signal(signal, SIG_DFL);
   Mask(SIG_UNBLOCK, {signal});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <csignal>
 #include <initializer_list>
 #include <mutex>
@@ -18,10 +19,13 @@ class StopSignals {
   // can always press Ctrl-C twice.
   std::stop_token Arm();
   void Disarm();
+  // The signal that last requested a stop.
+  int last() const { return last_; }
 
  private:
   void Handle(int signal);
 
+  std::atomic<int> last_ = 0;
   std::mutex mutex_;
   std::stop_source source_{std::nostopstate};
   std::jthread waiter_;

@@ -27,6 +27,7 @@ cuda::KernelNeeds NeedsOf(const ModelSpec& spec) {
   const AttentionSpec& attention = spec.layers.front().mixer;
   cuda::KernelNeeds needs = {
       {spec.head.output.type}, attention.heads, attention.kv_heads, attention.head_size};
+  needs.kv_type = attention.kv_type;
   const auto add = [&](std::initializer_list<const TensorSpec*> matrices) {
     for (const TensorSpec* matrix : matrices) {
       if (std::ranges::count(needs.types, matrix->type) == 0) needs.types.push_back(matrix->type);

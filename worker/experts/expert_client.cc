@@ -77,7 +77,7 @@ absl::Status ExpertClient::Ask(const ExpertWork& work, const Errand& errand) {
   const Matrix rows = transit_.View(std::ssize(tokens), work.input.columns);
   backend_.GatherRows(work.input, tokens, rows);
   const auto awaiting = progress_.Await(errand.worker);
-  return links_[errand.worker].to->Send(request.WholeParcel(rows, backend_));
+  return progress_.Send(*links_[errand.worker].to, request.WholeParcel(rows, backend_));
 }
 
 absl::Status ExpertClient::Hear(const ExpertWork& work, const Errand& errand) {

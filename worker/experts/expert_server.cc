@@ -45,7 +45,7 @@ absl::Status ExpertServer::Serve(LinkPair owner, Duration timeout, ShardProgress
   const auto busy = progress.Work();
   WEFT_ASSIGN_OR_RETURN(const Matrix reply, Compute(request, input));
   ++progress.steps;
-  return owner.to->Send(ExpertReply(request.step, reply, backend_));
+  return progress.Send(*owner.to, ExpertReply(request.step, reply, backend_));
 }
 
 absl::Status ExpertServer::CheckCounts(const ExpertRequest::Counts& counts) const {

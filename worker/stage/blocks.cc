@@ -21,7 +21,7 @@ AttentionBlock::AttentionBlock(WeightLoader& loader, const AttentionSpec& spec, 
       query_norm_(loader, spec.query_norm),
       key_norm_(loader, spec.key_norm),
       scores_{.scale = spec.score_scale},
-      cache_{.kv_heads = spec.kv_heads, .head_size = spec.head_size},
+      cache_{.kv_heads = spec.kv_heads, .head_size = spec.head_size, .type = spec.kv_type},
       cache_memory_(loader.Allocate(pages * cache_.page_bytes())) {
   cache_.data = cache_memory_.get();
 }

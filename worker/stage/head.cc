@@ -15,7 +15,11 @@ static_assert(kLogitRows <= kMostChoiceRows);
 ChoiceRequest ToChoiceRequest(const internal::Output& output, const Slot& slot) {
   ChoiceRequest request;
   // A forced token is drawn for all the same, so that benchmarks pay what decoding costs.
-  if (output.sample()) request.draw = slot.sampler.NextDraw();
+  if (output.sample()) {
+    request.draw = slot.sampler.NextDraw();
+    request.draw->allowed = {reinterpret_cast<const uint8_t*>(output.allowed().data()),
+                             output.allowed().size()};
+  }
   if (output.has_token()) request.token = output.token();
   if (!output.sample() || slot.setup.has_logprobs()) {
     request.log_probabilities = static_cast<int>(slot.setup.logprobs());

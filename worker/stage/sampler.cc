@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "proto/sampling.h"
+
 #define XXH_INLINE_ALL
 #include "xxhash.h"
 
@@ -9,23 +11,31 @@ namespace weft {
 namespace {
 
 // In [0, 1).
-double Uniform(uint64_t seed, int64_t position) {
-  return static_cast<double>(XXH64(&position, sizeof position, seed) >> 11) * 0x1p-53;
+double Uniform(uint64_t seed, uint64_t choice, uint64_t position) {
+  const uint64_t draw = choice << 32 | position;
+  return static_cast<double>(XXH64(&draw, sizeof draw, seed) >> 11) * 0x1p-53;
 }
 
 }  // namespace
 
-Sampler::Sampler(v1::Sampling settings, int64_t prompt_tokens)
+Sampler::Sampler(v1::Sampling settings, int64_t prompt_tokens, uint32_t choice)
     : settings_(std::move(settings)),
       prompt_tokens_(prompt_tokens),
-      penalizes_(settings_.repeat_penalty() != 1 || settings_.frequency_penalty() != 0 ||
-                 settings_.presence_penalty() != 0) {}
+      choice_(choice),
+      penalizes_(HasPenalties(settings_)) {
+  for (const auto& [token, bias] : settings_.logit_bias()) {
+    index_in_seen_[token] = seen_.size();
+    seen_.push_back({token, kUnseen, bias});
+  }
+}
 
 void Sampler::Observe(Token token) {
   if (penalizes_) {
     const auto [known, is_new] = index_in_seen_.try_emplace(token, seen_.size());
     if (is_new) seen_.push_back({token, 0});
-    if (position_ >= prompt_tokens_) ++seen_[known->second].count;
+    int32_t& count = seen_[known->second].count;
+    if (count == kUnseen) count = 0;
+    if (position_ >= prompt_tokens_) ++count;
   }
   ++position_;
 }
@@ -39,7 +49,7 @@ TokenDraw Sampler::NextDraw() const {
                         .frequency = settings_.frequency_penalty(),
                         .presence = settings_.presence_penalty()},
           .seen = seen_,
-          .uniform = Uniform(settings_.seed(), position_)};
+          .uniform = Uniform(settings_.seed(), choice_, position_)};
 }
 
 }  // namespace weft

@@ -1,6 +1,9 @@
 #include "worker/stage/slots.h"
 
+#include <utility>
+
 #include "base/status.h"
+#include "base/units.h"
 #include "proto/sampling.h"
 
 namespace weft {
@@ -34,8 +37,9 @@ absl::StatusOr<std::vector<SequenceRows>> Slots::Apply(const internal::StepPlan&
     rows += applied->rows;
     pages += std::ssize(applied->pages);
   }
-  if (pages > limits_.pages) {
-    return InvalidArgument("step {} names {} pages, of {}", step_, pages, limits_.pages);
+  if (pages > MostTableEntries(limits_)) {
+    return InvalidArgument("step {} names {} pages, of {}", step_, pages,
+                           MostTableEntries(limits_));
   }
   if (rows == 0 || rows > limits_.step_tokens) {
     return InvalidArgument("step {} has {} tokens, not 1 to {}", step_, rows, limits_.step_tokens);
@@ -47,19 +51,7 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
                                           int64_t first_row) {
   std::optional<Slot>& slot = slots_[sequence.slot()];
   if (sequence.has_setup()) {
-    const internal::SlotSetup& setup = sequence.setup();
-    WEFT_RETURN_IF_ERROR(CheckSampling(setup.sampling()));
-    WEFT_RETURN_IF_ERROR(CheckLogProbabilityCount(setup.logprobs()));
-    if (setup.cached_tokens_size() % kPageTokens != 0) {
-      return InvalidArgument("its {} cached tokens are not whole pages",
-                             setup.cached_tokens_size());
-    }
-    slot = Slot{setup, Sampler(setup.sampling(), setup.prompt_tokens())};
-    slot->length = setup.cached_tokens_size();
-    for (const Token token : setup.cached_tokens()) {
-      WEFT_RETURN_IF_ERROR(CheckToken(token));
-      slot->sampler.Observe(token);
-    }
+    WEFT_ASSIGN_OR_RETURN(slot, SetUp(sequence.setup()));
   }
   if (!slot) return FailedPrecondition("it was never set up");
   if (sequence.position() != slot->length) {
@@ -71,9 +63,7 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
   WEFT_RETURN_IF_ERROR(CheckOutputs(sequence, rows));
 
   for (const int32_t page : sequence.new_pages()) {
-    if (page < 0 || page >= limits_.pages) {
-      return InvalidArgument("page {} is not one of {}", page, limits_.pages);
-    }
+    WEFT_RETURN_IF_ERROR(CheckPage(page));
     slot->pages.push_back(page);
   }
   slot->length += rows;
@@ -81,7 +71,40 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
     return InvalidArgument("{} tokens do not fit its {} pages", slot->length, slot->pages.size());
   }
   if (Samples(sequence)) slot->sampled_in_step = step_;
-  return SequenceRows{first_row, rows, sequence.position(), slot->pages};
+  const internal::SlotSetup& setup = sequence.setup();
+  return SequenceRows{first_row, rows, sequence.position(), slot->pages,
+                      setup.has_copied_page() ? setup.copied_page() : kNoPage};
+}
+
+absl::StatusOr<Slot> Slots::SetUp(const internal::SlotSetup& setup) const {
+  WEFT_RETURN_IF_ERROR(CheckSampling(setup.sampling()));
+  WEFT_RETURN_IF_ERROR(CheckLogitBias(setup.sampling(), vocabulary_));
+  WEFT_RETURN_IF_ERROR(CheckPage(setup.copied_page()));
+  if (setup.logprobs() > kMostListedTokens) {
+    return InvalidArgument("it cannot list {} tokens", setup.logprobs());
+  }
+  if (setup.has_copied_page() == (setup.cached() % kPageTokens == 0)) {
+    return InvalidArgument("its {} cached tokens need a copy exactly if they are not whole pages",
+                           setup.cached());
+  }
+  if (!std::cmp_equal(setup.cached_tokens_size(),
+                      HasPenalties(setup.sampling()) ? setup.cached() : 0)) {
+    return InvalidArgument("it lists {} of its {} cached tokens", setup.cached_tokens_size(),
+                           setup.cached());
+  }
+  Slot slot = {setup, Sampler(setup.sampling(), setup.prompt_tokens(), setup.choice())};
+  slot.length = setup.cached();
+  slot.sampler.Skip(slot.length - setup.cached_tokens_size());
+  for (const Token token : setup.cached_tokens()) {
+    WEFT_RETURN_IF_ERROR(CheckToken(token));
+    slot.sampler.Observe(token);
+  }
+  return slot;
+}
+
+absl::Status Slots::CheckPage(int32_t page) const {
+  if (page >= 0 && page < limits_.pages) return absl::OkStatus();
+  return InvalidArgument("page {} is not one of {}", page, limits_.pages);
 }
 
 absl::Status Slots::CheckToken(Token token) const {
@@ -110,6 +133,11 @@ absl::Status Slots::CheckOutputs(const internal::SequenceStep& sequence, int64_t
       return InvalidArgument("its output for row {} of {} is misplaced or incomplete", row, rows);
     }
     WEFT_RETURN_IF_ERROR(CheckToken(output.token()));
+    if (!output.allowed().empty() &&
+        std::ssize(output.allowed()) != DivideRoundingUp(vocabulary_, 8)) {
+      return InvalidArgument("a mask of {} bytes is not for {} tokens", output.allowed().size(),
+                             vocabulary_);
+    }
     previous = row;
   }
   return absl::OkStatus();

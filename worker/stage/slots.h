@@ -40,6 +40,8 @@ class Slots {
 
  private:
   absl::StatusOr<SequenceRows> Apply(const internal::SequenceStep& sequence, int64_t first_row);
+  absl::StatusOr<Slot> SetUp(const internal::SlotSetup& setup) const;
+  absl::Status CheckPage(int32_t page) const;
   absl::Status CheckTokens(const internal::SequenceStep& sequence, const Slot& slot) const;
   absl::Status CheckOutputs(const internal::SequenceStep& sequence, int64_t rows) const;
 

@@ -133,6 +133,7 @@ absl::StatusOr<Stage::Yield> Stage::ReplayLayers(Step& step, int) {
       WEFT_CHECK((this->*segments_[i].run)(step, segments_[i].layer).ok());
     }
   });
+  pages_read_ += backend_.PagesRead();
   step.next_segment = last;
   if (head_) KeepOutputRows(step);
   return Pause{};
@@ -141,6 +142,7 @@ absl::StatusOr<Stage::Yield> Stage::ReplayLayers(Step& step, int) {
 absl::StatusOr<Stage::Yield> Stage::Attend(Step& step, int layer) {
   SwitchTo(step);
   layers_[layer].mixer.Run(Context(step), step.residual);
+  if (layer == 0 && !step.replaying) pages_read_ += backend_.PagesRead();
   // After the model's last attention, no row matters unless it is an output. A recording has to
   // keep them all, since it will be replayed for other outputs.
   if (head_ && layer + 1 == std::ssize(layers_) && !step.replaying) KeepOutputRows(step);

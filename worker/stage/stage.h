@@ -60,6 +60,8 @@ class Stage {
   absl::StatusOr<Yield> Resume(uint64_t step);
 
   ExpertTally& tally() { return tally_; }
+  // By its first layer's attention, in all steps.
+  int64_t pages_read() const { return pages_read_; }
 
  private:
   struct Layer {
@@ -117,6 +119,7 @@ class Stage {
   std::deque<Step> open_;    // Oldest first, and numbered without gaps.
   uint64_t batch_step_ = 0;  // Whose batch the back end has.
   Feedback sampled_;         // By the step that finished last.
+  int64_t pages_read_ = 0;
 
   SegmentActivations scratch_;
   std::vector<StepActivations> activations_;  // Steps take them in turn.

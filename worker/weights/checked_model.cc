@@ -9,8 +9,16 @@
 namespace weft {
 namespace {
 
-RopeOverride RopeOf(const internal::Welcome& welcome) {
-  return {welcome.rope_scaling(), welcome.rope_factor(), welcome.rope_original_context()};
+absl::StatusOr<ModelSpec> ReadSpec(const gguf::ModelFile& file, const internal::Welcome& welcome) {
+  const auto kv_type = static_cast<KvType>(welcome.kv_bits());
+  if (kv_type != KvType::kF16 && kv_type != KvType::kQ8_0 && kv_type != KvType::kQ4_0) {
+    return Unimplemented("there is no KV cache of {} bits", welcome.kv_bits());
+  }
+  WEFT_ASSIGN_OR_RETURN(ModelSpec spec,
+                        ReadModelSpec(file, {welcome.rope_scaling(), welcome.rope_factor(),
+                                             welcome.rope_original_context()}));
+  spec.SetKvType(kv_type);
+  return spec;
 }
 
 }  // namespace
@@ -34,7 +42,7 @@ absl::StatusOr<CheckedModel> CheckedModel::OpenCopy(const internal::Welcome& wel
   model.fingerprint_ = welcome.fingerprint();
   WEFT_ASSIGN_OR_RETURN(model.file_, gguf::ModelFile::Open(path));
   WEFT_RETURN_IF_ERROR(model.Recheck());
-  WEFT_ASSIGN_OR_RETURN(model.spec_, ReadModelSpec(*model.file_, RopeOf(welcome)));
+  WEFT_ASSIGN_OR_RETURN(model.spec_, ReadSpec(*model.file_, welcome));
   model.tensors_ = std::make_unique<FileTensors>(*model.file_);
   return model;
 }
@@ -57,7 +65,7 @@ absl::StatusOr<CheckedModel> CheckedModel::OpenRemote(const internal::Welcome& w
   };
   WEFT_ASSIGN_OR_RETURN(const auto file, gguf::ModelFile::FromHeaders(welcome.model_path(), read));
   CheckedModel model;
-  WEFT_ASSIGN_OR_RETURN(model.spec_, ReadModelSpec(*file, RopeOf(welcome)));
+  WEFT_ASSIGN_OR_RETURN(model.spec_, ReadSpec(*file, welcome));
   model.tensors_ = std::make_unique<FetchedTensors>(coordinator, welcome, *std::move(cache));
   return model;
 }

@@ -7,6 +7,7 @@
 #include "coordinator/text/jinja/operators.h"
 #include "coordinator/text/jinja/printing.h"
 #include "coordinator/text/jinja/strings.h"
+#include "coordinator/text/utf8.h"
 
 namespace weft::jinja {
 namespace {

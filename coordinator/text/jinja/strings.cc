@@ -64,10 +64,6 @@ bool IsPrintable(char32_t code_point) {
   return code_point == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-int64_t CountCharacters(std::string_view text) {
-  return std::ssize(text) - std::ranges::count_if(text, IsContinuationByte);
-}
-
 // memmem takes linear time, and std::string_view::find does not.
 size_t Find(std::string_view text, std::string_view part, size_t from) {
   if (part.empty()) return from;

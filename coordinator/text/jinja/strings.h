@@ -19,7 +19,6 @@ enum class Case { kLower, kUpper, kCapitalized, kTitleMethod, kTitleFilter };
 
 bool IsSpace(char32_t code_point);
 bool IsPrintable(char32_t code_point);
-int64_t CountCharacters(std::string_view text);
 
 // The offset in bytes of the first or last occurrence, or npos.
 size_t Find(std::string_view text, std::string_view part, size_t from = 0);

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/log.h"
+#include "coordinator/request_checks.h"
 #include "tools/weft/command.h"
 #include "tools/weft/reply.h"
 #include "tools/weft/signals.h"
@@ -20,6 +21,7 @@ class ChatCommand final : public Command {
   }
 
   absl::Status Run() override {
+    WEFT_RETURN_IF_ERROR(CheckSettings(opening_));
     StopSignals signals({SIGINT});
     WEFT_ASSIGN_OR_RETURN(const Client* client, target_.Connect());
     const bool interactive = isatty(STDIN_FILENO) != 0;

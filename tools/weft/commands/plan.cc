@@ -1,3 +1,4 @@
+#include "proto/json.h"
 #include "tools/weft/cluster_flags.h"
 #include "tools/weft/command.h"
 #include "tools/weft/device_list.h"
@@ -35,8 +36,9 @@ class PlanCommand final : public Command {
 
   absl::Status Run() override {
     if (flags_.model.empty()) return InvalidArgument("give a model with -m");
-    WEFT_ASSIGN_OR_RETURN(const ModelSpec spec,
+    WEFT_ASSIGN_OR_RETURN(ModelSpec spec,
                           ReadSpecOnly(flags_.model, flags_.coordinator.model.rope));
+    spec.SetKvType(flags_.coordinator.model.kv_type);
     for (Capacity& device : devices_) {
       if (device.processor.threads == 0) device.processor.threads = threads_;
     }

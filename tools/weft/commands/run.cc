@@ -1,3 +1,4 @@
+#include "coordinator/request_checks.h"
 #include "coordinator/text/utf8.h"
 #include "tools/weft/command.h"
 #include "tools/weft/io.h"
@@ -20,6 +21,7 @@ class RunCommand final : public Command {
 
   absl::Status Run() override {
     WEFT_RETURN_IF_ERROR(Annotate(SetPrompt(), "the prompt"));
+    WEFT_RETURN_IF_ERROR(CheckSettings(request_));
     WEFT_ASSIGN_OR_RETURN(const Client* client, target_.Connect());
     return PrintReply(*client, request_).status();
   }

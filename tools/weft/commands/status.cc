@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "client/client.h"
+#include "proto/json.h"
 #include "tools/weft/command.h"
 #include "tools/weft/io.h"
 #include "tools/weft/report.h"

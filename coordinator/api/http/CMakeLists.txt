@@ -1,0 +1,19 @@
+# The status page's files become string literals.
+foreach(file index.html status.css status.js)
+  string(MAKE_C_IDENTIFIER ${file} name)
+  file(READ page/${file} ${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${file})
+endforeach()
+configure_file(page.cc.in page.cc @ONLY)
+
+weft_library(weft_http
+  SOURCES completion.cc routes.cc ${CMAKE_CURRENT_BINARY_DIR}/page.cc
+  PUBLIC weft_generator weft_http_server
+  PRIVATE weft_openai CURL::libcurl)
+
+# Beast takes long to compile, so it is kept where little else can change.
+weft_library(weft_http_server
+  SOURCES connection.cc server.cc
+  PUBLIC weft_proto
+  PRIVATE Boost::headers)
+target_compile_options(weft_http_server PRIVATE -O1)

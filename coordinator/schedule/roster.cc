@@ -1,0 +1,179 @@
+#include "coordinator/schedule/roster.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace weft {
+namespace {
+
+Roster::Sequences::const_iterator FirstOf(const Roster::Sequences& sequences, RequestId id) {
+  return sequences.lower_bound({id, 0});
+}
+
+template <typename Predicate>
+int64_t CountRequests(const Roster::Sequences& sequences, Predicate counts) {
+  int64_t count = 0;
+  for (auto entry = sequences.begin(); entry != sequences.end();
+       entry = FirstOf(sequences, entry->first.request + 1)) {
+    if (counts(entry->first.request)) ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
+void Roster::Enqueue(SequenceId id, Sequence sequence) {
+  if (empty()) peak_pages_ = 0;
+  queued_.emplace(id, std::move(sequence));
+}
+
+void Roster::Remove(SequenceId id) {
+  queued_.erase(id);
+  if (auto node = running_.extract(id)) Vacate(node.mapped());
+}
+
+void Roster::Remove(RequestId id) {
+  for (const SequenceId sequence : Of(id)) Remove(sequence);
+}
+
+// A parent's last child takes its place, cache and all. The others will fork from that one.
+void Roster::Rebranch(RequestId id, std::span<const Branch::Child> children) {
+  Sequences parents;
+  for (const SequenceId parent : Of(id)) {
+    parents.insert((running_.contains(parent) ? running_ : queued_).extract(parent));
+  }
+  for (int i = 0; i < std::ssize(children); ++i) {
+    const auto [index, token] = children[i];
+    if (std::ranges::count(children.subspan(i + 1), index, &Branch::Child::parent) > 0) {
+      queued_.emplace(SequenceId{id, i}, parents.at({id, index}).Sprout(token));
+      continue;
+    }
+    auto heir = parents.extract({id, index});
+    heir.key().index = i;
+    heir.mapped().Extend(token);
+    (heir.mapped().slot() ? running_ : queued_).insert(std::move(heir));
+  }
+  for (auto& [childless, sequence] : parents) Vacate(sequence);
+}
+
+// In order of arrival.
+void Roster::Admit() {
+  for (auto next = queued_.begin(); next != queued_.end() && slots_.available() > 0;) {
+    const auto entry = next++;
+    if (entry->second.awaits_order()) continue;
+    if (!TryToPlace(entry->first.request, entry->second)) return;
+    running_.insert(queued_.extract(entry));
+  }
+}
+
+// It gets the pages for all its known tokens. Unless it is a new fork, a page is left over for each
+// running sequence, or a pre-empted one would come straight back and be pre-empted again.
+bool Roster::TryToPlace(RequestId request, Sequence& sequence) {
+  if (sequence.last_step() > completed_step_) return false;
+  const Kin kin = ClosestKin(request, sequence);
+  if (kin.sibling != nullptr && kin.sibling->computed() < kin.tokens) return false;
+  if (kin.tokens < sequence.TokensBeforeOutputs()) sequence.SharePrefix(pages_);
+  const bool forks = kin.sibling != nullptr && kin.tokens >= sequence.computed();
+  if (forks) sequence.Fork(*kin.sibling, kin.tokens, pages_);
+
+  const int64_t spare = forks && !sequence.displaced() ? 0 : std::ssize(running_);
+  if (sequence.PagesLacking() + spare > pages_.available()) {
+    sequence.Evict(pages_);
+    return false;
+  }
+  if (!forks) cached_tokens_ += sequence.computed();
+  sequence.Place(slots_.Take());
+  while (sequence.PagesLacking() > 0) TakePage(sequence);
+  return true;
+}
+
+// Tokens that a sibling has yet to compute count too, if it has the pages for them.
+Roster::Kin Roster::ClosestKin(RequestId request, const Sequence& sequence) const {
+  Kin closest;
+  const auto end = FirstOf(running_, request + 1);
+  for (auto entry = FirstOf(running_, request); entry != end; ++entry) {
+    const Sequence& sibling = entry->second;
+    int64_t tokens = sequence.InCommonWith(sibling);
+    if (sibling.decoding()) tokens = std::min(tokens, sibling.computed());
+    if (closest.sibling == nullptr || tokens > closest.tokens) closest = {&sibling, tokens};
+  }
+  return closest;
+}
+
+// The oldest can always get one in the end, so the pool cannot deadlock.
+bool Roster::Grow(SequenceId id) {
+  Sequence& sequence = running_.at(id);
+  if (sequence.PagesLacking() <= 0) return true;
+  while (pages_.available() + pages_.draining() == 0 && running_.rbegin()->first != id) {
+    Preempt(std::prev(running_.end()));
+  }
+  if (pages_.available() == 0) return false;
+  TakePage(sequence);
+  return true;
+}
+
+void Roster::TakePage(Sequence& sequence) {
+  sequence.AddPage(pages_.Take());
+  peak_pages_ = std::max(peak_pages_, page_count_ - pages_.available());
+}
+
+bool Roster::PreemptOneThatWaits() {
+  const auto youngest = std::find_if(running_.rbegin(), running_.rend(),
+                                     [](const auto& entry) { return entry.second.awaits_order(); });
+  if (youngest == running_.rend()) return false;
+  Preempt(std::prev(youngest.base()));
+  return true;
+}
+
+void Roster::Preempt(Sequences::iterator entry) {
+  Vacate(entry->second);
+  queued_.insert(running_.extract(entry));
+  ++preemptions_;
+}
+
+void Roster::Vacate(Sequence& sequence) {
+  if (sequence.slot()) slots_.GiveBack(*sequence.slot(), sequence.last_step());
+  sequence.Evict(pages_);
+}
+
+void Roster::CompleteStep(uint64_t step) {
+  completed_step_ = step;
+  slots_.CompleteStep(step);
+  pages_.CompleteStep(step);
+}
+
+Sequence* Roster::Find(SequenceId id) {
+  for (Sequences* sequences : {&running_, &queued_}) {
+    if (const auto entry = sequences->find(id); entry != sequences->end()) return &entry->second;
+  }
+  return nullptr;
+}
+
+std::vector<SequenceId> Roster::Of(RequestId id) const {
+  std::vector<SequenceId> ids;
+  for (const Sequences* sequences : {&running_, &queued_}) {
+    std::transform(FirstOf(*sequences, id), FirstOf(*sequences, id + 1), std::back_inserter(ids),
+                   [](const auto& entry) { return entry.first; });
+  }
+  return ids;
+}
+
+int64_t Roster::QueuedRequests() const {
+  return CountRequests(
+      queued_, [&](RequestId id) { return FirstOf(running_, id) == FirstOf(running_, id + 1); });
+}
+
+v1::Load Roster::Load() const {
+  v1::Load load;
+  load.set_running_requests(CountRequests(running_, [](RequestId) { return true; }));
+  load.set_queued_requests(QueuedRequests());
+  load.set_kv_tokens(page_count_ * kPageTokens);
+  load.set_kv_tokens_used((page_count_ - pages_.available()) * kPageTokens);
+  load.set_kv_tokens_peak(peak_pages_ * kPageTokens);
+  load.set_cached_tokens(cached_tokens_);
+  load.set_preemptions(preemptions_);
+  return load;
+}
+
+}  // namespace weft

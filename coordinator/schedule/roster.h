@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "coordinator/schedule/id_pool.h"
+#include "coordinator/schedule/page_pool.h"
+#include "coordinator/schedule/request.h"
+#include "coordinator/schedule/sequence.h"
+#include "model/footprint.h"
+#include "weft/v1/cluster.pb.h"
+
+namespace weft {
+
+// Older requests come first.
+struct SequenceId {
+  RequestId request;
+  int index;
+
+  auto operator<=>(const SequenceId&) const = default;
+};
+
+// All open sequences, and which of them have a slot and pages. The others are queued.
+//
+// A request's sequences are siblings. Each is admitted and pre-empted alone, and whenever one is
+// admitted it forks from the running sibling that it has most in common with. That is all there is
+// to sharing a prompt, to branching a beam, and to rebuilding either.
+class Roster {
+ public:
+  using Sequences = std::map<SequenceId, Sequence>;
+
+  explicit Roster(const StepLimits& limits)
+      : page_count_(limits.pages), slots_(limits.slots), pages_(limits.pages) {}
+
+  void Enqueue(SequenceId id, Sequence sequence);
+  // Either may have ended already.
+  void Remove(SequenceId id);
+  void Remove(RequestId id);
+  // For a request whose sequences all await an order.
+  void Rebranch(RequestId id, std::span<const Branch::Child> children);
+
+  // Lets in as many queued sequences as fit. They may be in any step that is planned from now on.
+  void Admit();
+  // Finds a page for a running sequence's next token. It may pre-empt younger ones.
+  bool Grow(SequenceId id);
+  // Pre-empts the youngest running sequence that awaits an order, if there is one.
+  bool PreemptOneThatWaits();
+  void CompleteStep(uint64_t step);
+
+  Sequence* Find(SequenceId id);
+  // The ids of its open sequences.
+  std::vector<SequenceId> Of(RequestId id) const;
+  Sequences& running() { return running_; }
+  PagePool& pages() { return pages_; }
+  bool empty() const { return running_.empty() && queued_.empty(); }
+  // Those of which no sequence is running.
+  int64_t QueuedRequests() const;
+  v1::Load Load() const;
+
+ private:
+  struct Kin {
+    const Sequence* sibling = nullptr;
+    int64_t tokens = 0;
+  };
+
+  bool TryToPlace(RequestId request, Sequence& sequence);
+  Kin ClosestKin(RequestId request, const Sequence& sequence) const;
+  void TakePage(Sequence& sequence);
+  void Preempt(Sequences::iterator entry);
+  void Vacate(Sequence& sequence);
+
+  const int64_t page_count_;
+  IdPool slots_;
+  PagePool pages_;
+  Sequences queued_;
+  Sequences running_;
+  uint64_t completed_step_ = 0;
+  uint64_t cached_tokens_ = 0;
+  uint64_t preemptions_ = 0;
+  int64_t peak_pages_ = 0;
+};
+
+}  // namespace weft
