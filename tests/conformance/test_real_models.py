@@ -94,6 +94,13 @@ def test_q8_0_keeps_the_clear_text(processes, name):
         assert server.generate(chat_request(case)).choices[0].text.startswith(case["clear_text"])
 
 
+def test_a_q8_0_cache_costs_under_a_fifth_of_a_percent():
+    halves, quantized = (perplexity(f"hf:{SMALL}:F16", *f) for f in ((), ("--kv-type", "q8_0")))
+    print(f"perplexity with an f16 cache {halves}, with q8_0 {quantized}")
+    assert quantized != halves
+    assert quantized == pytest.approx(halves, rel=0.002)
+
+
 @pytest.fixture(scope="module", params=["Q8_0", "Q4_0", "Q4_1"])
 def quantized(request, tmp_path_factory):
     conformance_path(TEXT)

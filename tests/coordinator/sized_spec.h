@@ -16,6 +16,8 @@ inline ModelSpec SizedSpec(const std::vector<int64_t>& mebibytes) {
     LayerSpec& layer = spec.layers.emplace_back();
     layer.feed_forward.dense.emplace().gate = {.rows = size * kMiB / (4 * 8192), .columns = 8192};
     layer.mixer.key.weight.rows = layer.mixer.value.weight.rows = 256;
+    layer.mixer.kv_heads = 2;
+    layer.mixer.head_size = 128;
   }
   return spec;
 }
@@ -45,6 +47,8 @@ inline ModelSpec ExpertSpec(const ExpertShape& shape) {
   for (int i = 0; i < shape.layers; ++i) {
     const TensorType wider = i % 2 == 0 ? kQ4_K : kQ6_K;
     auto& [mixer, feed_forward] = spec.layers.emplace_back();
+    mixer.kv_heads = shape.kv_heads;
+    mixer.head_size = 128;
     mixer.query.weight = {"", kQ4_K, queries, shape.width};
     mixer.key.weight = {"", kQ4_K, keys, shape.width};
     mixer.value.weight = {"", wider, keys, shape.width};

@@ -50,7 +50,8 @@ SCHEMAS = {
     "a trip": record(start=ref("stop"), end=ref("stop")) | {"$defs": {"stop": record(city=TEXT)}},
     "a short linked list": ref("node")
     | {"$defs": {"node": record(value=WHOLE, next={"anyOf": [{"type": "null"}, ref("node")]})}},
-    "a tiny tree": record(label=TEXT, children=array({"$ref": "#"}, maxItems=1)),
+    "a tiny tree": record(label=TEXT, children=array(ref("leaf"), maxItems=3))
+    | {"$defs": {"leaf": record(label=TEXT)}},
     "two pets": array(record(name=TEXT, kind={"enum": ["cat", "dog"]}), minItems=2, maxItems=2),
     "a 2 by 2 matrix": array(array(WHOLE, minItems=2, maxItems=2), minItems=2, maxItems=2),
     "a user": {"type": "object", "properties": {"id": WHOLE, "login": TEXT, "admin": FLAG}},
@@ -71,6 +72,7 @@ SCHEMAS = {
 # Random weights try whatever a grammar lets through.
 EDGES = [
     True,
+    record(label=TEXT, children=array({"$ref": "#"}, maxItems=1)),
     {"type": "object"},
     {"type": "number", "minimum": -2.5, "exclusiveMaximum": 0.125},
     {"type": "number", "exclusiveMinimum": 1e6},

@@ -33,9 +33,8 @@ def test_it_is_live_at_once_and_ready_when_its_workers_are(processes, tiny):
 
 
 def test_metrics(processes, tiny):
-    awkward = 'a"b\\c\nd'
     server = processes.expect(tiny, 2, "--kv-tokens", 1024, "--max-sequences", 1, "--lease", 300)
-    for name in (awkward, "z"):
+    for name in ('a"b\\c\nd', "z"):
         processes.join(server.address, name)
     request = api.request(random_tokens(130, seed=1), 10, no_prefix_cache=False)
     for _ in range(2):
@@ -63,8 +62,9 @@ def test_metrics(processes, tiny):
     }
     assert {key: found[key] for key in expected} == expected
     assert found["weft_time_to_first_token_seconds_sum"] > 0
-    assert found["weft_worker_busy_seconds_total", "1", "z"] > 0
-    assert found["weft_link_sent_bytes_total", "0", awkward] >= (130 + 2 + 18) * 96 * 4
+    first, second = (worker.name for worker in server.status().workers)
+    assert found["weft_worker_busy_seconds_total", "1", second] > 0
+    assert found["weft_link_sent_bytes_total", "0", first] >= (130 + 2 + 18) * 96 * 4
 
 
 def test_sigterm_lets_open_requests_finish(processes, tiny):

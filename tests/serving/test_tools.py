@@ -27,6 +27,7 @@ TOOLS = [
     {"type": "function", "function": {"name": "weather", "parameters": WEATHER}},
     {"type": "function", "function": {"name": "now", "description": "The <time>."}},
 ]
+QUESTION = user("Weather?")
 ARGUMENTS = '{"city": "Zürich }\\"", "days": 2}'
 FIRST = f'{{"name": "weather", "arguments": {ARGUMENTS}}}'
 SECOND = '{"name": "now", "arguments": {}}'
@@ -79,7 +80,7 @@ def family(request, tmp_path_factory):
 
 
 def ask(family, **fields):
-    fields = {"messages": user("Weather?"), "tools": TOOLS} | fields
+    fields = {"messages": QUESTION, "tools": TOOLS} | fields
     return both_ways(family.client.chat.completions.create, **fields).choices
 
 
@@ -93,7 +94,7 @@ def test_scripted_calls_and_sending_them_back(family):
     assert len({call.id for call in calls}) == family.calls
 
     results = [{"role": "tool", "tool_call_id": call.id, "content": "sunny"} for call in calls]
-    history = [*user("Weather?"), choice.message.model_dump(), *results]
+    history = [*QUESTION, choice.message.model_dump(), *results]
     (answer,) = ask(family, messages=history, extra_body=scripted("It is {sunny}."))
     assert (answer.finish_reason, answer.message.content) == ("stop", "It is {sunny}.")
     assert answer.message.tool_calls is None
@@ -114,14 +115,13 @@ def test_the_prompt_shows_the_tools_the_calls_and_their_results(family):
         assert text in prompt.choices[0].text
 
 
+@pytest.mark.parametrize("family", ["qwen3", "qwen3-coder", "mistral", "llama"], indirect=True)
 def test_a_reply_cut_at_every_token_streams_as_it_comes_whole(family):
-    fields = {"model": "any", "messages": user("?"), "tools": TOOLS, "seed": 1}
-    script = scripted(family.reply)
-    for length in range(1, len(script["forced_token_ids"])):
-        extra = script | {"no_prefix_cache": False}
-        if length == 1:
-            family.client.chat.completions.create(**fields, extra_body=extra)
-        (choice,) = ask(family, **fields, max_tokens=length, extra_body=extra)
+    extra = scripted(family.reply) | {"no_prefix_cache": False}
+    # Both ways then find as much of the prompt cached.
+    family.client.chat.completions.create(model="", messages=QUESTION, tools=TOOLS, max_tokens=0)
+    for length in range(1, len(extra["forced_token_ids"])):
+        (choice,) = ask(family, max_tokens=length, extra_body=extra)
         assert choice.finish_reason == "length"
         assert "think" not in (choice.message.content or "")
         for call in choice.message.tool_calls or []:

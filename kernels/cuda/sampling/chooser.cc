@@ -11,7 +11,7 @@
 namespace weft::cuda {
 namespace {
 
-constexpr int64_t kMostPenaltiesPerLaunch = 1 << 16;
+constexpr int64_t kMostPenaltiesPerLaunch = 1 << 15;
 
 // Which of a call's jobs are one row's.
 struct RowJobs {

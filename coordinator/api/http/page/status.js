@@ -69,8 +69,8 @@ function draw(now, before) {
   element("queued").textContent = count(load.queued_requests);
   element("rate").textContent = count(growth(load.computed_tokens, before.load.computed_tokens));
   element("cache").textContent = percent(load.kv_tokens_used / Math.max(load.kv_tokens, 1));
-  element("hits").textContent = `${count(load.cached_tokens)} tokens`;
-  element("context").textContent = `${count(now.context_tokens)} tokens`;
+  element("hits").textContent = count(load.cached_tokens);
+  element("context").textContent = count(now.context_tokens);
   element("layers").replaceChildren(...workers.filter((worker) => worker.layers).map(drawStage));
   const cards = workers.map((worker) => {
     const earlier = before.workers.find(({ address }) => address === worker.address) ?? worker;
