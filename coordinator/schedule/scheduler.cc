@@ -89,16 +89,18 @@ Scheduler::Draft Scheduler::Fill() {
   draft.plan.set_step(planned_steps_ + 1);
   AddDecodes(draft, /*may_stall=*/false);
   AddPrefills(draft);
-  if (draft.participants.empty()) AddDecodes(draft, /*may_stall=*/true);
+  if (draft.participants.empty() && std::ssize(in_flight_) < Groups()) {
+    AddDecodes(draft, /*may_stall=*/true);
+  }
   return draft;
 }
 
 // Decoding sequences take turns in as many groups as can be computed at once, which keeps every
 // worker busy. A step that uses a token which is still on its way through the pipeline stalls the
-// first stage, so such a step is planned only when there is no other work. A request's beams wait
-// for each other anyway, so they stay in one group.
+// first stage, so such a step is planned only when a worker would be idle anyway. A request's beams
+// wait for each other anyway, so they stay in one group.
 void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
-  const int groups = std::min(options_.steps_at_once, options_.limits.steps_in_flight);
+  const int groups = Groups();
   std::vector<std::pair<uint64_t, SequenceId>> turns;
   int64_t decoding = 0;
   for (const auto& [id, sequence] : roster_.running()) {
@@ -108,6 +110,12 @@ void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
     const bool stalls =
         sequence.awaits_sample() && sequence.last_step() + groups > draft.plan.step();
     if (sequence.Gap() > 0 && (may_stall || !stalls)) turns.emplace_back(sequence.last_step(), id);
+  }
+  // Groups that started small would stay so, each reading all the weights for a few tokens. So
+  // while the workers have enough to do, a small one waits for the next.
+  const bool has_prefills = decoding < std::ssize(roster_.running());
+  if (std::ssize(turns) < decoding / groups && std::ssize(in_flight_) > groups && !has_prefills) {
+    return;
   }
   std::ranges::sort(turns);
   const int64_t group_size = DivideRoundingUp(decoding, groups);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -68,6 +69,7 @@ class Scheduler {
   void AddPrefills(Draft& draft);
   void Append(Draft& draft, SequenceId id, Sequence& sequence);
   void AwaitOrder(SequenceId id, Guidance guidance);
+  int Groups() const { return std::min(options_.steps_at_once, options_.limits.steps_in_flight); }
   uint64_t completed_steps() const { return planned_steps_ - in_flight_.size(); }
 
   const SchedulerOptions options_;

@@ -53,6 +53,28 @@ TEST_F(TwoStages, DecodingSequencesFormAGroupForEachStage) {
   }
 }
 
+TEST(Scheduler, StreamsThatBeganApartComeToTakeTurnsInFullSteps) {
+  for (const int stages : {1, 2, 4}) {
+    Scheduler scheduler({.limits = {64, 2 * stages + 1, 16, 64},
+                         .steps_at_once = stages,
+                         .context_tokens = 256,
+                         .max_queued = 16});
+    FakeWorkers workers;
+    for (int turn = 0; turn < 80; ++turn) {
+      if (turn < 16) {
+        ASSERT_OK(scheduler.Add(turn, {.prompt = {1}}));
+      }
+      while (std::optional<internal::StepPlan> plan = scheduler.Plan()) {
+        const bool is_full = plan->sequences_size() == 16 / stages;
+        const bool stalls = plan->sequences(0).sampled_in_step() + stages > plan->step();
+        EXPECT_TRUE(turn < 50 || (is_full && !stalls)) << stages << " stages";
+        workers.Submit(*std::move(plan));
+      }
+      Must(scheduler.Complete(workers.RunOldest()));
+    }
+  }
+}
+
 TEST_F(TwoStages, ALongPromptNeitherStopsAStreamNorWaitsForIt) {
   Add(1);
   Steps(4, 0);
