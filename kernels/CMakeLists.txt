@@ -22,6 +22,7 @@ function(weft_instruction_set name)
   add_library(weft_simd_${name} OBJECT
     cpu/simd/flash_attention.cc
     cpu/simd/kernels.cc
+    cpu/simd/logits.cc
     cpu/simd/panels.cc
     cpu/simd/rows.cc)
   target_link_libraries(weft_simd_${name} PRIVATE weft_quant)
@@ -34,6 +35,10 @@ function(weft_instruction_set name)
   target_compile_options(weft_simd_${name} PRIVATE -O2 ${ARGN})
   target_sources(weft_kernels PRIVATE $<TARGET_OBJECTS:weft_simd_${name}>)
 endfunction()
+
+# Its loops are left to the vectorizer.
+set_source_files_properties(cpu/simd/logits.cc PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # No vector crosses from one instruction set to another, so their calling conventions may differ.
 weft_instruction_set(portable -Wno-psabi)

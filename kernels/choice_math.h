@@ -48,15 +48,21 @@ inline constexpr int kRankTokenBits = 23;
 inline constexpr int kRankBits = 32 + kRankTokenBits;
 inline constexpr uint32_t kRankTokenMask = (1U << kRankTokenBits) - 1;
 
-constexpr Rank RankOf(float logit, Token token) {
+// Integers in the order of their floats. NaNs come before and after all others.
+constexpr uint32_t OrderOf(float logit) {
   const auto bits = std::bit_cast<uint32_t>(logit + 0.F);  // The sum turns -0 into 0.
-  const uint32_t ordered = bits >> 31 != 0 ? ~bits : bits | 1U << 31;
-  return Rank{ordered} << kRankTokenBits | (kRankTokenMask - token);
+  return bits >> 31 != 0 ? ~bits : bits | 1U << 31;
+}
+constexpr float FromOrder(uint32_t order) {
+  return std::bit_cast<float>(order >> 31 != 0 ? order ^ 1U << 31 : ~order);
+}
+
+constexpr Rank RankOf(float logit, Token token) {
+  return Rank{OrderOf(logit)} << kRankTokenBits | (kRankTokenMask - token);
 }
 constexpr Token TokenOf(Rank rank) { return static_cast<Token>(~rank & kRankTokenMask); }
 constexpr float LogitOf(Rank rank) {
-  const auto ordered = static_cast<uint32_t>(rank >> kRankTokenBits);
-  return std::bit_cast<float>(ordered >> 31 != 0 ? ordered ^ 1U << 31 : ~ordered);
+  return FromOrder(static_cast<uint32_t>(rank >> kRankTokenBits));
 }
 
 // A token's probability over the likeliest token's, in fixed point, so that a sum of them does not
@@ -73,7 +79,8 @@ constexpr float HalvingsPerLogit(float temperature) {
 
 // Within 2^-21 of kLikeliestWeight / 2^halvings, relatively, before it is rounded down.
 constexpr TokenWeight WeightAfter(float halvings) {
-  if (!(halvings < kTokenWeightBits + 1)) return 0;
+  constexpr float kWeightless = kTokenWeightBits + 1;
+  halvings = halvings < kWeightless ? halvings : kWeightless;
   constexpr float kRounder = 0x1p23F;  // A sum with it has the nearest integer in its low bits.
   const float rounded = halvings + kRounder;
   const float x = (rounded - kRounder) - halvings;
@@ -85,8 +92,8 @@ constexpr TokenWeight WeightAfter(float halvings) {
   power = power * x + 0.2402265F;
   power = power * x + 0.6931472F;
   power = power * x + 1;
-  const TokenWeight unshifted = static_cast<uint32_t>(power * 0x1p30F);
-  return unshifted << (kTokenWeightBits - 30) >> (std::bit_cast<uint32_t>(rounded) & 63);
+  const TokenWeight unshifted = static_cast<uint32_t>(static_cast<int32_t>(power * 0x1p30F));
+  return unshifted << (kTokenWeightBits - 30) >> TokenWeight{std::bit_cast<uint32_t>(rounded) & 63};
 }
 
 // The least weight that is `share` of `total`, and at least 1: what top-p and min-p ask for.

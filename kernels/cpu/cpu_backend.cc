@@ -34,7 +34,8 @@ const cpu::KernelTable* Avx2Kernels() {
 class CpuBackend final : public HostBackend {
  public:
   CpuBackend(const cpu::KernelTable& kernels, const CpuOptions& options)
-      : kernels_(kernels),
+      : HostBackend(kernels.logits),
+        kernels_(kernels),
         pool_(options.threads),
         multiplier_(kernels, pool_, options.mul_mat_q),
         expert_multiplier_(kernels, pool_, options.mul_mat_q),

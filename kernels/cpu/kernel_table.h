@@ -8,6 +8,7 @@
 #include "base/float16.h"
 #include "base/tensor_type.h"
 #include "kernels/experts.h"
+#include "kernels/host/logit_loops.h"
 #include "kernels/views.h"
 
 namespace weft::cpu {
@@ -162,6 +163,8 @@ struct KernelTable {
   void (*merge)(const QueryTile& tile, int64_t split, const PartialAttention& partial,
                 PartialAttention& merged);
   void (*normalize)(const QueryTile& tile, const PartialAttention& merged);
+
+  LogitLoops logits;
 };
 
 namespace portable {

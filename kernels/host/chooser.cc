@@ -4,95 +4,18 @@
 #include <functional>
 
 namespace weft {
-namespace {
-
-class Scales {
- public:
-  Scales(std::span<const float> logits, float temperature)
-      : largest_(std::ranges::max(logits)), halvings_(HalvingsPerLogit(temperature)) {}
-
-  float largest() const { return largest_; }
-  TokenWeight Weigh(float logit) const { return WeightAfter((largest_ - logit) * halvings_); }
-
- private:
-  float largest_;
-  float halvings_;
-};
-
-// The `count` highest, at the start of `scratch`. They are in order unless they are all there are.
-std::span<Rank> HighestRanks(std::span<const float> logits, size_t count,
-                             std::vector<Rank>& scratch) {
-  scratch.resize(logits.size());
-  for (Token token = 0; token < std::ssize(logits); ++token) {
-    scratch[token] = RankOf(logits[token], token);
-  }
-  if (count >= scratch.size()) return scratch;
-  const std::span<Rank> highest = std::span(scratch).first(count);
-  std::ranges::partial_sort(scratch, scratch.begin() + std::ssize(highest), std::greater());
-  return highest;
-}
-
-// The lowest among the fewest of `ranks` that hold `share` of their weight. It reorders them.
-Rank LowestOfShare(std::span<Rank> ranks, float share, const Scales& scales) {
-  TokenWeight total = 0;
-  for (const Rank rank : ranks) total += scales.Weigh(LogitOf(rank));
-  const TokenWeight wanted = WeightOfShare(share, total);
-
-  // Tokens this light hold no more than what is not wanted between them, so need no sorting.
-  const TokenWeight light = std::min((total - wanted) / ranks.size(), kLikeliestWeight - 1);
-  Rank lowest = ~Rank{0};
-  for (const Rank rank : ranks) {
-    if (rank < lowest && scales.Weigh(LogitOf(rank)) > light) lowest = rank;
-  }
-  const auto end =
-      std::partition(ranks.begin(), ranks.end(), [&](Rank rank) { return rank >= lowest; });
-  std::sort(ranks.begin(), end, std::greater());
-
-  TokenWeight sum = 0;
-  return *std::ranges::find_if(ranks, [&](Rank rank) {
-    sum += scales.Weigh(LogitOf(rank));
-    return sum >= wanted;
-  });
-}
-
-// The lowest rank that top-k and then top-p keep.
-Rank Cut(std::span<const float> logits, const TokenDraw& draw, const Scales& scales,
-         std::vector<Rank>& scratch) {
-  const bool has_top_k = draw.top_k > 0 && draw.top_k < std::ssize(logits);
-  if (!has_top_k && draw.top_p >= 1) return 0;
-  const std::span<Rank> ranks =
-      HighestRanks(logits, has_top_k ? draw.top_k : logits.size(), scratch);
-  return draw.top_p >= 1 ? ranks.back() : LowestOfShare(ranks, draw.top_p, scales);
-}
-
-void Score(std::span<const float> logits, int listed, std::vector<Rank>& scratch,
-           ChoiceResult& result) {
-  const Scales scales(logits, 1);
-  TokenWeight total = 0;
-  for (const float logit : logits) total += scales.Weigh(logit);
-  const auto scored = [&](Token token) {
-    return ScoredToken{token, LogProbability(logits[token], scales.largest(), total)};
-  };
-  result.chosen = scored(result.chosen.token);
-  if (listed == 0) return;
-  const std::span<Rank> ranks = HighestRanks(logits, listed, scratch);
-  std::ranges::sort(ranks, std::greater());
-  for (const Rank rank : ranks) result.likeliest.push_back(scored(TokenOf(rank)));
-}
-
-}  // namespace
 
 ChoiceResult HostChooser::Choose(std::span<const float> logits, const ChoiceRequest& request) {
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) return {};
+  const float largest = loops_.largest(logits.data(), std::ssize(logits));
+  if (!IsFiniteLogit(largest)) return {};
   ChoiceResult result = {.finite = true};
-  if (request.draw) result.chosen.token = Draw(Penalize(logits, *request.draw), *request.draw);
+  if (request.draw) result.chosen.token = Draw(logits, largest, *request.draw);
   if (request.token) result.chosen.token = *request.token;
-  if (request.log_probabilities) Score(logits, *request.log_probabilities, scratch_, result);
+  if (request.log_probabilities) Score(logits, largest, *request.log_probabilities, result);
   return result;
 }
 
 std::span<const float> HostChooser::Penalize(std::span<const float> logits, const TokenDraw& draw) {
-  if (!draw.changes_logits()) return logits;
   penalized_.assign(logits.begin(), logits.end());
   for (const auto& [token, count, bias] : draw.seen) {
     penalized_[token] = Penalized(logits[token], count, bias, draw.penalties);
@@ -103,23 +26,95 @@ std::span<const float> HostChooser::Penalize(std::span<const float> logits, cons
   return penalized_;
 }
 
-Token HostChooser::Draw(std::span<const float> logits, const TokenDraw& draw) {
+Token HostChooser::Draw(std::span<const float> logits, float largest, const TokenDraw& draw) {
+  if (draw.changes_logits()) {
+    logits = Penalize(logits, draw);
+    largest = loops_.largest(logits.data(), std::ssize(logits));
+  }
   if (draw.temperature == 0) {
-    return static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
+    return static_cast<Token>(std::find(logits.begin(), logits.end(), largest) - logits.begin());
   }
-  const Scales scales(logits, draw.temperature);
-  const Rank cut = Cut(logits, draw, scales, scratch_);
-  const TokenWeight lightest = WeightOfShare(draw.min_p, kLikeliestWeight);
+  TokenWeight total = Weigh(logits, largest, draw.temperature);
+  if (const Rank cut = Cut(logits, draw, total); cut > 0 || draw.min_p > 0) {
+    const TokenWeight lightest = WeightOfShare(draw.min_p, kLikeliestWeight);
+    total = 0;
+    for (Token token = 0; token < std::ssize(logits); ++token) {
+      TokenWeight& weight = weights_[token];
+      if (weight < lightest || RankOf(logits[token], token) < cut) weight = 0;
+      total += weight;
+    }
+  }
+  Token token = 0;
+  for (TokenWeight rest = DrawnWeight(draw.uniform, total); rest >= weights_[token]; ++token) {
+    rest -= weights_[token];
+  }
+  return token;
+}
 
-  scratch_.resize(logits.size());
-  TokenWeight total = 0;
-  for (Token token = 0; token < std::ssize(logits); ++token) {
-    const bool kept = RankOf(logits[token], token) >= cut;
-    const TokenWeight weight = kept ? scales.Weigh(logits[token]) : 0;
-    scratch_[token] = total += weight >= lightest ? weight : 0;
+void HostChooser::Score(std::span<const float> logits, float largest, int listed,
+                        ChoiceResult& result) {
+  const TokenWeight total = Weigh(logits, largest, 1);
+  const auto scored = [&](Token token) {
+    return ScoredToken{token, LogProbability(logits[token], largest, total)};
+  };
+  result.chosen = scored(result.chosen.token);
+  if (listed == 0) return;
+  RankHighest(logits, listed);
+  for (const Rank rank : ranks_) result.likeliest.push_back(scored(TokenOf(rank)));
+}
+
+TokenWeight HostChooser::Weigh(std::span<const float> logits, float largest, float temperature) {
+  weights_.resize(logits.size());
+  return loops_.weigh(logits.data(), std::ssize(logits), largest, HalvingsPerLogit(temperature),
+                      weights_.data());
+}
+
+// The heap has the lowest of them on top, and most logits are compared only with that.
+void HostChooser::RankHighest(std::span<const float> logits, size_t count) {
+  ranks_.resize(std::min(count, logits.size()));
+  Token token = 0;
+  for (; token < std::ssize(ranks_); ++token) ranks_[token] = RankOf(logits[token], token);
+  std::ranges::make_heap(ranks_, std::greater());
+  for (float lowest = LogitOf(ranks_.front()); token < std::ssize(logits); ++token) {
+    if (logits[token] <= lowest) continue;
+    std::ranges::pop_heap(ranks_, std::greater());
+    ranks_.back() = RankOf(logits[token], token);
+    std::ranges::push_heap(ranks_, std::greater());
+    lowest = LogitOf(ranks_.front());
   }
-  const auto drawn = std::ranges::upper_bound(scratch_, DrawnWeight(draw.uniform, total));
-  return static_cast<Token>(drawn - scratch_.begin());
+  std::ranges::sort_heap(ranks_, std::greater());
+}
+
+// Rounding may leave a token lighter than one that it outranks, so it takes all down to the lowest.
+void HostChooser::RankHeavierThan(std::span<const float> logits, TokenWeight light) {
+  float lowest = FLT_MAX;
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    if (weights_[token] > light) lowest = std::min(lowest, logits[token]);
+  }
+  ranks_.clear();
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    if (logits[token] >= lowest) ranks_.push_back(RankOf(logits[token], token));
+  }
+  std::ranges::sort(ranks_, std::greater());
+}
+
+Rank HostChooser::Cut(std::span<const float> logits, const TokenDraw& draw, TokenWeight total) {
+  if (draw.top_k > 0 && draw.top_k < std::ssize(logits)) {
+    RankHighest(logits, draw.top_k);
+    if (draw.top_p >= 1) return ranks_.back();
+    total = 0;
+    for (const Rank rank : ranks_) total += weights_[TokenOf(rank)];
+  } else if (draw.top_p < 1) {
+    // Tokens this light hold no more than what is not wanted between them, so need no sorting.
+    const TokenWeight unwanted = total - WeightOfShare(draw.top_p, total);
+    RankHeavierThan(logits, std::min(unwanted / logits.size(), kLikeliestWeight - 1));
+  } else {
+    return 0;
+  }
+  const TokenWeight wanted = WeightOfShare(draw.top_p, total);
+  TokenWeight sum = 0;
+  return *std::ranges::find_if(
+      ranks_, [&](Rank rank) { return (sum += weights_[TokenOf(rank)]) >= wanted; });
 }
 
 }  // namespace weft

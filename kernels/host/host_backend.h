@@ -17,6 +17,9 @@ class HostBackend : public Backend {
                                                    std::span<const ChoiceRequest> requests) final;
 
  protected:
+  HostBackend() = default;
+  explicit HostBackend(LogitLoops loops) : chooser_(loops) {}
+
   Batch batch() const { return batch_; }
   // Those that the batch asks for.
   void CopyPages(const KvCache& cache) const;

@@ -144,6 +144,22 @@ TEST(Choice, AGivenTokenIsTheAnswerAndAShortRowIsListedWhole) {
   EXPECT_EQ(result.chosen, result.likeliest[2]);
 }
 
+TEST(Choice, EveryInstructionSetGivesTheReferencesAnswers) {
+  Random random(3);
+  Guarded logits(6, 1003, random, 8);
+  logits.Row(4)[1002] = -NAN;
+  logits.Row(5)[9] = INFINITY;
+  std::vector<ChoiceRequest> requests;
+  for (const float temperature : {0.F, 1e-40F, 0.7F, 1e30F, 1.F, 1.F}) {
+    requests.push_back(
+        {.draw = TokenDraw{.temperature = temperature, .uniform = 0.9}, .log_probabilities = 3});
+  }
+  const std::vector<ChoiceResult> expected = Must(Reference()->Choose(logits.view(), requests));
+  EXPECT_FALSE(expected[4].finite || expected[5].finite);
+  EXPECT_EQ(Must(Cpu()->Choose(logits.view(), requests)), expected);
+  EXPECT_EQ(Must(PortableCpu()->Choose(logits.view(), requests)), expected);
+}
+
 TEST(Choice, ANonFiniteRowSpoilsOnlyItself) {
   const float logits[] = {0, NAN, 1, 2, -INFINITY, 0, INFINITY, 0};
   const std::vector<ChoiceRequest> requests(4, {.draw = TokenDraw()});

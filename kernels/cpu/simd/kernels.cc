@@ -15,6 +15,7 @@ const KernelTable& Kernels() {
       .attend = Attend,
       .merge = Merge,
       .normalize = Normalize,
+      .logits = {Largest, Weigh},
   };
   return kTable;
 }

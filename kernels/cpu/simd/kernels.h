@@ -26,4 +26,9 @@ void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial
            PartialAttention& merged);
 void Normalize(const QueryTile& tile, const PartialAttention& merged);
 
+// logits.cc
+float Largest(const float* logits, int64_t count);
+TokenWeight Weigh(const float* logits, int64_t count, float largest, float halvings,
+                  TokenWeight* weights);
+
 }  // namespace weft::cpu::WEFT_ISA
