@@ -16,7 +16,7 @@ def main() -> None:
     }
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "weft"})
     figure, axes = pyplot.subplots(figsize=(6.4, 3.8), layout="constrained")
-    axes.loglog(widths, widths, ":", color="gray", label="as many separate requests", base=2)
+    axes.loglog(widths, widths, ":", color="gray", label="in proportion", base=2)
     for label, ratios in curves.items():
         axes.plot(widths, ratios, "o-", label=label)
     labels = [str(width) for width in widths]
