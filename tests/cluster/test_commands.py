@@ -122,7 +122,7 @@ def test_perplexity_scores_the_second_half_of_each_window(server, tiny, tmp_path
         ("run -m MODEL \udcff", "UTF-8"),
         ("run -m MODEL --local-workers 8 hello", "8 workers cannot share 7 layers"),
         ("run -m MODEL --ctx 512 --kv-tokens 128 hello", "does not fit a pool of 128"),
-        ("run -m MODEL --kv-type q8_0 hello", '"q8_0" is not supported'),
+        ("run -m MODEL --kv-type q5_0 hello", '"q5_0" is not f16, q8_0 or q4_0'),
         ("run -m MODEL --split experts hello", "no experts to split"),
         ("run -m MODEL --plan MODEL hello", "is not a plan"),
         ("serve", "give a model with -m"),

@@ -202,7 +202,7 @@ def test_children_die_with_the_coordinator_and_others_rejoin(processes, tiny, ex
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_shuts_down_in_order(processes, tiny, stop):
-    server = processes.serve(tiny)
+    server = processes.serve(tiny, "--drain-timeout", 0)
     children = [worker.pid for worker in server.status().workers]
     stream = server.stream(ENDLESS)
     next(stream)

@@ -62,7 +62,7 @@ class Server:
         self.process = process
         self._wait_until(address_file.exists)
         addresses = json.loads(address_file.read_text())
-        self.address, self.http_address = addresses["grpc"], addresses["http"]
+        self.address, self.http_address = addresses["grpc"], addresses.get("http")
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         self.channel = grpc.insecure_channel(self.address, options)
         self.inference = api.inference_grpc.InferenceStub(self.channel)
