@@ -36,7 +36,7 @@ absl::Status WithDetail(absl::Status status, Detail kind, std::string_view text)
 std::optional<std::string> DetailOf(const absl::Status& status, Detail kind) {
   const auto payload = status.GetPayload(PayloadName(kind));
   if (!payload) return std::nullopt;
-  return std::string(*payload);
+  return static_cast<std::string>(*payload);
 }
 
 void CheckFailed(const char* file, int line, const char* condition) {

@@ -108,7 +108,8 @@ void Engine::Deliver(internal::StepResult result) {
   std::vector<RequestId> ending;
   for (Update& update : *updates) {
     if (update.finished() || !update.error.ok()) ending.push_back(update.id);
-    listeners_.at(update.id).on_update(std::move(update));
+    const Listener& listener = listeners_.at(update.id);
+    listener.on_update(std::move(update));
   }
   for (const RequestId id : ending) {
     if (!scheduler_->Has(id)) listeners_.erase(id);

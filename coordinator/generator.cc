@@ -95,13 +95,17 @@ void Generator::Start(v1::GenerateRequest request, std::stop_token stop, Listene
       [this, request = std::move(request), call = std::move(call)] { Read(request, call); });
 }
 
+TaskQueue& Generator::LaneFor(const Request& request) {
+  if (request.guidance != Guidance::kNone)
+    return guided_lanes_[guided_calls_++ % guided_lanes_.size()];
+  return request.score_from ? scoring_lane_ : plain_lane_;
+}
+
 void Generator::Read(const v1::GenerateRequest& request, const std::shared_ptr<Call>& call) {
   if (const absl::Status wanted = call->Wanted(); !wanted.ok()) return call->End(wanted);
   absl::StatusOr<Work> work = ReadRequest(model_, request);
   if (!work.ok()) return call->End(work.status());
-  TaskQueue& lane = work->request.guidance == Guidance::kNone
-                        ? plain_lane_
-                        : guided_lanes_[guided_calls_++ % guided_lanes_.size()];
+  TaskQueue& lane = LaneFor(work->request);
   lane.Post([call, &lane, work = std::make_shared<Work>(*std::move(work))] {
     call->Submit(std::move(*work), lane);
   });

@@ -38,6 +38,7 @@ class Generator {
  private:
   class Call;
 
+  TaskQueue& LaneFor(const Request& request);
   void Read(const v1::GenerateRequest& request, const std::shared_ptr<Call>& call);
 
   const ServedModel& model_;
@@ -46,6 +47,7 @@ class Generator {
   std::atomic<size_t> guided_calls_ = 0;
   // A call's updates all go through one lane.
   TaskQueue plain_lane_;
+  TaskQueue scoring_lane_;
   std::array<TaskQueue, 3> guided_lanes_;
   TaskQueue small_requests_{2};
   TaskQueue large_requests_;

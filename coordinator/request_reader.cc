@@ -17,6 +17,7 @@ namespace {
 
 // Over all its choices or beams, alternatives included. A reply may have to wait in memory.
 constexpr int64_t kMostTokensInAReply = 1 << 21;
+constexpr int64_t kMostEchoedBytes = 32 << 20;
 
 absl::StatusOr<std::vector<Token>> ReadTokens(std::string_view field,
                                               const google::protobuf::RepeatedField<int32_t>& ids,
@@ -92,6 +93,16 @@ ReplySpec ForReply(const ServedModel& model, const v1::GenerateRequest& request,
   return reply;
 }
 
+absl::Status CheckEcho(const ReplySpec& reply) {
+  const int64_t tokens = reply.echoed_token ? reply.prompt_tokens * (1 + *reply.logprobs) : 0;
+  if (reply.choices == 1 || (reply.choices * tokens <= kMostTokensInAReply &&
+                             reply.choices * std::ssize(reply.echo) <= kMostEchoedBytes)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("the prompt is too long to echo {} times: lower n or logprobs",
+                         reply.choices);
+}
+
 void SearchBeams(const v1::GenerateRequest& request, Work& work) {
   work.reply.beam_width = static_cast<int>(request.beam_width());
   if (request.has_length_penalty()) work.reply.length_penalty = request.length_penalty();
@@ -109,10 +120,10 @@ absl::Status Constrain(const ServedModel& model, const v1::GenerateRequest& requ
   work.reply.constraint = std::make_unique<grammar::Constraint>(
       std::move(grammar), root,
       grammar::Constraint::Tokens{model.spec().vocabulary, &model.token_trie(),
-                                  work.reply.syntax.markers, model.end_tokens()});
-  WEFT_ASSIGN_OR_RETURN(work.reply.start, work.reply.constraint->Start());
+                                  work.reply.syntax.markers, model.end_tokens()},
+      work.reply.choices);
+  WEFT_ASSIGN_OR_RETURN(work.request.first_mask, work.reply.constraint->After(0, ""));
   work.request.guidance = Guidance::kMasks;
-  work.request.first_mask = work.reply.start.mask;
   return absl::OkStatus();
 }
 
@@ -123,6 +134,7 @@ absl::StatusOr<Work> ReadRequest(const ServedModel& model, const v1::GenerateReq
   Work work;
   WEFT_ASSIGN_OR_RETURN(work.request, ForScheduler(model, request));
   work.reply = ForReply(model, request, work.request);
+  WEFT_RETURN_IF_ERROR(CheckEcho(work.reply));
   if (request.beam_width() > 0 && work.request.max_tokens > 0) SearchBeams(request, work);
   if (IsConstrained(request)) WEFT_RETURN_IF_ERROR(Constrain(model, request, work));
   return work;

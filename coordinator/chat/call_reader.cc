@@ -17,8 +17,9 @@ std::optional<std::string> Unquoted(std::string_view json) {
 }
 
 // Templates print earlier calls' values as Python does, and models copy that.
-std::string BareValueAsJson(std::string_view text, bool is_string) {
-  if (!is_string) {
+std::string BareValueAsJson(std::string_view text, const std::set<std::string>& types) {
+  if (types.contains("null") && (text == "None" || text == "null")) return "null";
+  if (!types.contains("string")) {
     if (text == "True") return "true";
     if (text == "False") return "false";
     if (text == "None") return "null";
@@ -106,9 +107,10 @@ void TaggedCallReader::Finish(CallSoFar& call) {
   if (value.starts_with('\n')) value.remove_prefix(1);
   if (value.ends_with('\n')) value.remove_suffix(1);
   const auto tool = syntax_->tools.find(*call.name);
-  const bool is_string = tool != syntax_->tools.end() && tool->second.contains(*parameter_);
+  const bool is_known = tool != syntax_->tools.end() && tool->second.contains(*parameter_);
+  const auto types = is_known ? tool->second.at(*parameter_) : std::set<std::string>();
   call.arguments += fmt::format("{}{}: {}", std::exchange(has_arguments_, true) ? ", " : "{",
-                                ToText(*parameter_), BareValueAsJson(value, is_string));
+                                ToText(*parameter_), BareValueAsJson(value, types));
   parameter_.reset();
   text_.clear();
 }

@@ -23,23 +23,35 @@ ReplySyntax::Thinking ThinkingAfter(std::span<const Token> prompt, const Tokeniz
   return tail.ends_with(kThinkingEnd) ? ReplySyntax::Thinking::kNever : ReplySyntax::Thinking::kMay;
 }
 
-bool AdmitsStrings(const ClientJson& schema) {
-  if (!schema.is_object()) return false;
-  const ClientJson type = schema.value("type", ClientJson());
-  const ClientJson options = schema.value("anyOf", ClientJson::array());
-  // Iterating over a single value visits it.
-  return std::ranges::count(type, ClientJson("string")) > 0 ||
-         std::ranges::any_of(options, AdmitsStrings);
+// It looks at a bounded number of schemas, because references may go in circles.
+std::set<std::string> TypesOf(const ClientJson& property, const ClientJson& document) {
+  constexpr size_t kMostSchemas = 64;
+  std::set<std::string> types;
+  std::vector<const ClientJson*> schemas = {&property};
+  for (size_t i = 0; i < std::min(schemas.size(), kMostSchemas); ++i) {
+    for (const auto& [key, value] : schemas[i]->items()) {
+      if (key == "const") types.insert(value.type_name());
+      // Iterating over a single value visits it.
+      for (const ClientJson& item : value) {
+        if (key == "type" && item.is_string()) types.insert(item.get<std::string>());
+        if (key == "enum") types.insert(item.type_name());
+        if (key == "anyOf" || key == "oneOf" || key == "allOf") schemas.push_back(&item);
+      }
+      const ClientJson* target = key == "$ref" ? FollowReference(document, value) : nullptr;
+      if (target != nullptr) schemas.push_back(target);
+    }
+  }
+  return types;
 }
 
-std::set<std::string> StringParameters(const v1::Tool& tool) {
-  std::set<std::string> names;
+ReplySyntax::ParameterTypes TypesOfParameters(const v1::Tool& tool) {
+  ReplySyntax::ParameterTypes types;
   const absl::StatusOr<ClientJson> schema = ParseClientJson(tool.parameters());
-  if (!schema.ok() || !schema->contains("properties")) return names;
+  if (!schema.ok() || !schema->contains("properties")) return types;
   for (const auto& [name, property] : schema->at("properties").items()) {
-    if (AdmitsStrings(property)) names.insert(name);
+    types[name] = TypesOf(property, *schema);
   }
-  return names;
+  return types;
 }
 
 }  // namespace
@@ -65,7 +77,7 @@ ReplySyntax SyntaxOfReply(const v1::GenerateRequest& request, std::span<const To
   if (dialect.thinks) syntax.thinking = ThinkingAfter(prompt, tokenizer);
   if (OffersTools(chat)) {
     syntax.calls = &dialect;
-    for (const v1::Tool& tool : chat.tools()) syntax.tools[tool.name()] = StringParameters(tool);
+    for (const v1::Tool& tool : chat.tools()) syntax.tools[tool.name()] = TypesOfParameters(tool);
     syntax.calls_follow_text = request.json_schema().empty();
     syntax.ends_after_a_call = chat.single_tool_call() || !chat.required_tool().empty();
   }

@@ -20,8 +20,9 @@ struct ReplySyntax {
 
   Thinking thinking = Thinking::kNever;
   const Dialect* calls = nullptr;  // Null if it has no tools to call.
-  // Each tool's name, and those of its parameters that are strings.
-  std::map<std::string, std::set<std::string>, std::less<>> tools;
+  // By tool and parameter, the names of the JSON types that its schema mentions.
+  using ParameterTypes = std::map<std::string, std::set<std::string>>;
+  std::map<std::string, ParameterTypes, std::less<>> tools;
   bool calls_follow_text = true;  // Otherwise the reply is either one or the other.
   bool ends_after_a_call = false;
   // The control tokens that mark thoughts and calls. Here they print their spellings.

@@ -17,14 +17,31 @@ constexpr int64_t kMostStateBytes = 64 * kMiB;
 Automaton::Automaton(Grammar grammar, Rule root)
     : grammar_(std::move(grammar)), satisfiable_(grammar_.Satisfiable()) {
   if (satisfiable_[root]) start_ = {PlaceOf({root, 0, kEnd})};
-  ForgetStates();
+  StateAt({});
 }
 
 bool Automaton::exhausted() const {
   return work_left_ < 0 || frames_.size() > kMostPlaces || state_bytes_ > kMostStateBytes;
 }
 
-void Automaton::ForgetStates() {
+void Automaton::Forget(std::span<Places> in_use) {
+  const std::vector<Frame> old = std::exchange(frames_, {});
+  places_.clear();
+  absl::flat_hash_map<Place, Place> renumbered = {{kEnd, kEnd}};
+  for (Places& places : in_use) {
+    for (Place& place : places) {
+      Places stack;
+      for (Place next = place; !renumbered.contains(next); next = old[next].after)
+        stack.push_back(next);
+      for (auto next = stack.rbegin(); next != stack.rend(); ++next) {
+        const auto [rule, done, after] = old[*next];
+        const Place again = PlaceOf({rule, done, renumbered.at(after)});
+        renumbered[*next] = again;
+      }
+      place = renumbered.at(place);
+    }
+    std::ranges::sort(places);
+  }
   states_.clear();
   moves_.clear();
   state_ids_.clear();

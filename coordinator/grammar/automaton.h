@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <tuple>
 #include <vector>
 
@@ -19,11 +20,12 @@ class Automaton {
  public:
   using State = int32_t;
   static constexpr State kRejected = 0;
-  // Unlike a State, this outlasts ForgetStates. It is empty for kRejected.
+  // Unlike a State, this can outlast Forget. It is empty for kRejected.
   using Places = std::vector<int32_t>;
 
   Automaton(Grammar grammar, Rule root);
 
+  // Until the first Forget.
   const Places& start() const { return start_; }
   State StateAt(const Places& places);
   const Places& PlacesOf(State state) const { return states_[state].places; }
@@ -41,11 +43,13 @@ class Automaton {
   void AllowWork(int64_t places) { work_left_ = places; }
   bool exhausted() const;
 
-  int64_t state_bytes() const { return state_bytes_; }
-  void ForgetStates();
+  int64_t bytes() const { return state_bytes_ + std::ssize(frames_) * kBytesForAPlace; }
+  // Drops every state, and the places that are not in use. Those that are get new numbers.
+  void Forget(std::span<Places> in_use);
 
  private:
   static constexpr State kUnknown = -1;
+  static constexpr int64_t kBytesForAPlace = 40;
   using Place = int32_t;
   static constexpr Place kEnd = -1;
 

@@ -13,20 +13,22 @@ constexpr int64_t kBytesWorthKeeping = 8 * kMiB;
 
 }  // namespace
 
-Constraint::Constraint(Grammar grammar, Rule root, Tokens tokens)
-    : automaton_(std::move(grammar), root), tokens_(std::move(tokens)), markers_(tokens_.markers) {}
+Constraint::Constraint(Grammar grammar, Rule root, Tokens tokens, int choices)
+    : automaton_(std::move(grammar), root),
+      tokens_(std::move(tokens)),
+      markers_(tokens_.markers),
+      positions_(choices, automaton_.start()) {}
 
-absl::StatusOr<Constraint::Position> Constraint::After(const Position& position,
-                                                       std::string_view bytes) {
-  if (automaton_.state_bytes() + std::ssize(masks_) * tokens_.vocabulary / 8 > kBytesWorthKeeping) {
-    automaton_.ForgetStates();
+absl::StatusOr<Constraint::Mask> Constraint::After(int choice, std::string_view bytes) {
+  if (automaton_.bytes() + std::ssize(masks_) * tokens_.vocabulary / 8 > kBytesWorthKeeping) {
+    automaton_.Forget(positions_);
     masks_.clear();
   }
   automaton_.AllowWork(kWorkForAToken);
-  Automaton::State state = automaton_.StateAt(position.places);
+  Automaton::State state = automaton_.StateAt(positions_[choice]);
   for (const char byte : bytes) state = automaton_.Next(state, byte);
 
-  std::shared_ptr<const std::string>& mask = masks_[state];
+  Mask& mask = masks_[state];
   if (!mask && automaton_.MayGoOn(state)) mask = std::make_shared<std::string>(MaskAt(state));
   if (automaton_.exhausted()) {
     return InvalidArgument("the schema is too ambiguous: it has too many readings of one reply");
@@ -35,7 +37,8 @@ absl::StatusOr<Constraint::Position> Constraint::After(const Position& position,
   if (mask && mask->find_first_not_of('\0') == std::string::npos) {
     return InvalidArgument("the model has no token for the text that the schema asks for next");
   }
-  return Position{automaton_.PlacesOf(state), mask};
+  positions_[choice] = automaton_.PlacesOf(state);
+  return mask;
 }
 
 std::string Constraint::MaskAt(Automaton::State state) {

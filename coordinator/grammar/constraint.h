@@ -25,17 +25,13 @@ class Constraint {
     std::span<const Token> ends;
   };
 
-  // How far one choice has come.
-  struct Position {
-    Automaton::Places places;
-    std::shared_ptr<const std::string> mask;  // Null once nothing more can follow.
-  };
+  // Null once nothing more can follow.
+  using Mask = std::shared_ptr<const std::string>;
 
-  Constraint(Grammar grammar, Rule root, Tokens tokens);
+  Constraint(Grammar grammar, Rule root, Tokens tokens, int choices);
 
-  absl::StatusOr<Position> Start() { return After({automaton_.start()}, ""); }
-  // `bytes` are those of a token that the position's mask permits.
-  absl::StatusOr<Position> After(const Position& position, std::string_view bytes);
+  // `bytes` are those of a token that the choice's last mask permits, or none for its first mask.
+  absl::StatusOr<Mask> After(int choice, std::string_view bytes);
 
  private:
   std::string MaskAt(Automaton::State state);
@@ -43,7 +39,8 @@ class Constraint {
   Automaton automaton_;
   const Tokens tokens_;
   const TokenTrie markers_;
-  absl::flat_hash_map<Automaton::State, std::shared_ptr<const std::string>> masks_;
+  std::vector<Automaton::Places> positions_;  // By choice.
+  absl::flat_hash_map<Automaton::State, Mask> masks_;
 };
 
 }  // namespace weft::grammar

@@ -192,12 +192,9 @@ class SchemaCompiler {
     const std::string target =
         reference.json->is_string() ? reference.json->get<std::string>() : "";
     WEFT_RETURN_IF_ERROR(reference.Expect(target.starts_with('#'), "a pointer that starts with #"));
-    try {
-      return RuleFor({&document_.at(Json::json_pointer(target.substr(1))), target});
-    } catch (const Json::exception&) {
-      return InvalidArgument("{} is \"{}\", which the schema does not have", reference.path,
-                             target);
-    }
+    if (const Json* schema = FollowReference(document_, *reference.json))
+      return RuleFor({schema, target});
+    return InvalidArgument("{} is \"{}\", which the schema does not have", reference.path, target);
   }
 
   absl::StatusOr<Rule> Alternatives(const Part& list, bool only_one) {

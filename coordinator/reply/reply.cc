@@ -22,7 +22,7 @@ Reply::Reply(ReplySpec spec)
     return;
   }
   for (int i = 0; i < spec_.choices; ++i) {
-    samples_.push_back({ChoiceWriter(spec_, i), spec_.start});
+    samples_.push_back({ChoiceWriter(spec_, i)});
     ChoiceInPart(i).set_text(spec_.echo);
   }
 }
@@ -62,14 +62,15 @@ absl::StatusOr<std::optional<Order>> Reply::Continue(Update update) {
   if (sample.finished) return std::optional<Order>();
   v1::Choice& choice = ChoiceInPart(update.sequence);
   bool stops = false;
+  TokenMask mask;
   if (update.generated) {
     usage_.set_completion_tokens(usage_.completion_tokens() + 1);
     const std::string_view bytes = sample.writer.BytesOf(update.generated->id());
     sample.writer.Write(*std::move(update.generated), choice);
     stops = sample.writer.stopped();
     if (spec_.constraint && !stops) {
-      WEFT_ASSIGN_OR_RETURN(sample.position, spec_.constraint->After(sample.position, bytes));
-      stops = sample.position.mask == nullptr;
+      WEFT_ASSIGN_OR_RETURN(mask, spec_.constraint->After(update.sequence, bytes));
+      stops = mask == nullptr;
     }
   }
 
@@ -79,8 +80,8 @@ absl::StatusOr<std::optional<Order>> Reply::Continue(Update update) {
     sample.finished = true;
     --unfinished_;
     if (!update.finished()) order = End{update.sequence};
-  } else if (spec_.constraint && update.generated) {
-    order = Allow{update.sequence, sample.position.mask};
+  } else if (mask) {
+    order = Allow{update.sequence, mask};
   }
   return order;
 }

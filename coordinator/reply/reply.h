@@ -28,7 +28,6 @@ class Reply {
  private:
   struct Sample {
     ChoiceWriter writer;
-    grammar::Constraint::Position position;
     bool finished = false;
   };
 

@@ -27,7 +27,6 @@ struct ReplySpec {
   ReplySyntax syntax;
   uint64_t call_seed = 0;  // For the ids of calls.
   std::unique_ptr<grammar::Constraint> constraint;
-  grammar::Constraint::Position start;
 
   int64_t prompt_tokens = 0;
   int64_t score_from = 0;

@@ -59,12 +59,26 @@ void Roster::Rebranch(RequestId id, std::span<const Branch::Child> children) {
 
 // In order of arrival.
 void Roster::Admit() {
-  for (auto next = queued_.begin(); next != queued_.end() && slots_.available() > 0;) {
+  for (auto next = queued_.begin(); next != queued_.end();) {
     const auto entry = next++;
     if (entry->second.awaits_order()) continue;
+    if (slots_.available() == 0 && !FreeSlotFor(entry->first.request)) return;
     if (!TryToPlace(entry->first.request, entry->second)) return;
     running_.insert(queued_.extract(entry));
   }
+}
+
+// Beams that outnumber their slots take turns, since none can go on until all have had theirs.
+bool Roster::FreeSlotFor(RequestId request) {
+  const auto first = running_.lower_bound({request, 0});
+  for (auto entry = running_.lower_bound({request + 1, 0}); entry != first;) {
+    const Sequence& sibling = (--entry)->second;
+    if (sibling.guidance() == Guidance::kBeams && sibling.awaits_order()) {
+      Preempt(entry);
+      return true;
+    }
+  }
+  return false;
 }
 
 // It gets the pages for all its known tokens. Unless it is a new fork, a page is left over for each

@@ -19,7 +19,7 @@ struct SequenceId {
   RequestId request;
   int index;
 
-  auto operator<=>(const SequenceId&) const = default;
+  auto operator<=>(const SequenceId&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // All open sequences, and which of them have a slot and pages. The others are queued.
@@ -65,6 +65,7 @@ class Roster {
     int64_t tokens = 0;
   };
 
+  bool FreeSlotFor(RequestId request);
   bool TryToPlace(RequestId request, Sequence& sequence);
   Kin ClosestKin(RequestId request, const Sequence& sequence) const;
   void TakePage(Sequence& sequence);

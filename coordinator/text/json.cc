@@ -1,5 +1,6 @@
 #include "coordinator/text/json.h"
 
+#include <map>
 #include <vector>
 
 #include "base/status.h"
@@ -9,23 +10,42 @@
 namespace weft {
 namespace {
 
-// Reads the text without building anything.
-class JsonLimits final : public ClientJson::json_sax_t {
+// The library's own builder takes quadratic time for an ordered object, and copies all its members
+// whenever it grows.
+class JsonBuilder final : public ClientJson::json_sax_t {
  public:
   const absl::Status& status() const { return status_; }
+  ClientJson TakeResult() { return std::move(open_.front().values.front()); }
 
-  bool null() override { return CountValue(); }
-  bool boolean(bool) override { return CountValue(); }
-  bool number_integer(number_integer_t) override { return CountValue(); }
-  bool number_unsigned(number_unsigned_t) override { return CountValue(); }
-  bool number_float(number_float_t, const string_t&) override { return CountValue(); }
-  bool string(string_t&) override { return CountValue(); }
-  bool binary(binary_t&) override { return CountValue(); }
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(number_integer_t value) override { return Add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return Add(value); }
+  bool number_float(number_float_t value, const string_t&) override { return Add(value); }
+  bool string(string_t& value) override { return Add(std::move(value)); }
+  bool binary(binary_t&) override { return false; }
   bool start_object(size_t) override { return Descend(); }
   bool start_array(size_t) override { return Descend(); }
-  bool end_object() override { return Ascend(); }
-  bool end_array() override { return Ascend(); }
-  bool key(string_t&) override { return Check(++members_.back(), 4096, "members in an object"); }
+  bool end_array() override { return Add(Ascend().values); }
+
+  bool key(string_t& name) override {
+    open_.back().keys.push_back(std::move(name));
+    return Check(open_.back().keys.size(), 4096, "members in an object");
+  }
+
+  // Of a repeated key, the last value counts.
+  bool end_object() override {
+    Container members = Ascend();
+    ClientJson::object_t object;
+    object.reserve(members.keys.size());
+    std::map<std::string_view, ClientJson*> places;
+    for (size_t i = 0; i < members.keys.size(); ++i) {
+      ClientJson*& place = places[members.keys[i]];
+      if (place == nullptr) place = &object.emplace_back(members.keys[i], nullptr).second;
+      *place = std::move(members.values[i]);
+    }
+    return Add(std::move(object));
+  }
 
   bool parse_error(size_t, const std::string&, const ClientJson::exception& error) override {
     // The library's message starts with "[its own code] ", and may quote a whole string.
@@ -36,31 +56,50 @@ class JsonLimits final : public ClientJson::json_sax_t {
   }
 
  private:
+  struct Container {
+    std::vector<std::string> keys;
+    ClientJson::array_t values;
+  };
+
   bool Check(size_t count, size_t most, std::string_view what) {
     if (count > most) status_ = InvalidArgument("the JSON has more than {} {}", most, what);
     return status_.ok();
   }
-  bool CountValue() { return Check(++values_, 1 << 21, "values"); }
-  bool Descend() {
-    members_.push_back(0);
-    return CountValue() && Check(members_.size(), 64, "levels of nesting");
+  bool Add(ClientJson value) {
+    open_.back().values.push_back(std::move(value));
+    return Check(++values_, 1 << 21, "values");
   }
-  bool Ascend() {
-    members_.pop_back();
-    return true;
+  bool Descend() {
+    open_.emplace_back();
+    return Check(open_.size() - 1, 64, "levels of nesting");
+  }
+  Container Ascend() {
+    Container closed = std::move(open_.back());
+    open_.pop_back();
+    return closed;
   }
 
   absl::Status status_;
   size_t values_ = 0;
-  std::vector<size_t> members_;  // Of each open object or array.
+  std::vector<Container> open_ = std::vector<Container>(1);  // The first takes the result.
 };
 
 }  // namespace
 
 absl::StatusOr<ClientJson> ParseClientJson(std::string_view text) {
-  JsonLimits limits;
-  if (!ClientJson::sax_parse(text, &limits)) return limits.status();
-  return absl::StatusOr<ClientJson>(absl::in_place, ClientJson::parse(text));
+  JsonBuilder builder;
+  if (!ClientJson::sax_parse(text, &builder)) return builder.status();
+  return absl::StatusOr<ClientJson>(absl::in_place, builder.TakeResult());
+}
+
+const ClientJson* FollowReference(const ClientJson& document, const ClientJson& reference) {
+  try {
+    const auto target = reference.get<std::string>();
+    if (!target.starts_with('#')) return nullptr;
+    return &document.at(ClientJson::json_pointer(target.substr(1)));
+  } catch (const ClientJson::exception&) {
+    return nullptr;
+  }
 }
 
 std::string ToText(const ClientJson& json) {

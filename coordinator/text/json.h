@@ -15,6 +15,9 @@ using ClientJson = nlohmann::ordered_json;
 // values. So the result is safe to copy, and to walk by recursion.
 absl::StatusOr<ClientJson> ParseClientJson(std::string_view text);
 
+// What a schema's "$ref", such as "#/$defs/a", points to. Null if that is nothing in `document`.
+const ClientJson* FollowReference(const ClientJson& document, const ClientJson& reference);
+
 // On one line, with U+FFFD for bytes that are not UTF-8.
 std::string ToText(const ClientJson& json);
 

@@ -119,6 +119,14 @@ def test_any_split_any_traffic_and_any_pool_give_the_same_beams(processes, tmp_p
         server.await_idle()
 
 
+def test_beams_that_outnumber_the_free_slots_hold_up_nobody(processes, tiny, server):
+    crowded = processes.serve(tiny, "--max-sequences", 4)
+    endless = crowded.stream(api.request("a", 30000))
+    next(endless)
+    assert crowded.generate(beams(PROMPT, 9, 6)) == server.generate(beams(PROMPT, 9, 6))
+    assert crowded.status().load.running_requests == 1
+
+
 def test_beams_on_gpus(emulated, tmp_path):
     shape = {"width": 64, "inner": 64, "heads": 2, "kv_heads": 1, "head_size": 64}
     model = TinyModel(**shape, types=["Q4_0"]).write(tmp_path / "gpu.gguf")

@@ -145,6 +145,14 @@ def test_every_number_in_a_range_can_be_written(server):
     assert found == set(range(-3, 13))
 
 
+def test_a_long_counted_list_outlasts_what_is_kept_of_its_states(server):
+    schema = array(TEXT | {"maxLength": 40}, minItems=150, maxItems=150)
+    sampling = {"seed": 1, "logit_bias": dict.fromkeys(byte_tokens(b'",'), 6)}
+    fields = {"n": 4, "ignore_eos": False, "json_schema": json.dumps(schema)}
+    for choice in server.generate(api.request("a", 2000, sampling, **fields)).choices:
+        validate(choice.text, schema)
+
+
 def test_over_http_and_on_any_split(processes, tiny, client):
     fields = {"messages": user("a"), "n": 3, "max_tokens": 80, "logprobs": True}
     fields["response_format"] = response_format(SCHEMAS["a meeting"])

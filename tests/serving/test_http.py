@@ -67,6 +67,8 @@ def test_a_body_may_wait_for_leave_or_come_in_chunks(server):
         ("/v1/completions", {str(i): 0 for i in range(5000)}, 400, "more than 4096 members"),
         ("/v1/completions", {"prompt": [1] * (1 << 21)}, 400, "more than 2097152 values"),
         ("/v1/completions", {"prompt": "a b" * 100_000}, 400, "the context holds 2048"),
+        ("/v1/completions", {"prompt": ["a"] * 256, "stop": "x" * 200_000}, 400, "too many"),
+        ("/v1/completions", {"prompt": "a" * 300_000, "echo": True, "n": 128}, 400, "to echo"),
         ("/v1/completions", b" " * (33 << 20), 413, "over 32.0"),
         ("/" + "a" * 70_000, None, 431, "the header is over"),
     ],
@@ -84,8 +86,12 @@ def test_an_endless_chunked_body_and_other_protocols_are_refused(server):
 
 
 def test_another_sites_page_is_refused(server):
-    for site, status in (("cross-site", 403), ("same-origin", 200)):
-        headers = {"Sec-Fetch-Site": site}
+    for headers, status in (
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Sec-Fetch-Site": "same-origin", "Origin": "https://proxy.example"}, 200),
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": f"http://{server.http_address}"}, 200),
+    ):
         assert rest.fetch(server, "/v1/completions", SHORT, headers=headers)[0] == status
 
 

@@ -162,7 +162,11 @@ IMAGE = [{"type": "image_url", "image_url": {"url": "data:,"}}]
         ({"n": 0}, "n is 0, but must be a whole number from 1 to 128"),
         ({"max_tokens": 1.5}, "max_tokens is 1.5"),
         ({"seed": 2**64}, "seed must be"),
-        ({"stop": [""]}, "a stop string has 0 bytes"),
+        ({"stop": ["a"] * 65}, "stop has 65 strings"),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"type": "array"}}},
+            "json_schema.type is not supported",
+        ),
         ({"top_logprobs": 2}, "top_logprobs needs logprobs"),
         ({"logprobs": True, "top_logprobs": 21}, "top_logprobs is 21"),
         ({"logit_bias": {"a": 1}}, "logit_bias must map token ids"),
@@ -215,7 +219,8 @@ def test_fields_that_change_nothing_are_accepted(chat, complete):
     nothing = {"user": "u", "metadata": {"a": "b"}, "store": False, "stop": None, "audio": None}
     fields = {"messages": user("a"), "max_tokens": 4}
     assert chat(**fields, **nothing).choices == chat(**fields).choices
-    assert complete(prompt="a", best_of=1, suffix="").choices == complete(prompt="a").choices
+    greedy = complete(prompt="a", temperature=0).choices
+    assert complete(prompt="a", best_of=1, suffix="", stop=[""], top_p=0).choices == greedy
 
 
 def test_an_overlong_prompt_gets_a_400_even_in_a_stream(server, client):

@@ -146,6 +146,25 @@ def test_what_only_looks_like_a_call_stays_text(family):
     assert (choice.message.content, choice.finish_reason) == (TAGGED, "stop")
 
 
+@pytest.mark.parametrize("family", ["qwen3-coder"], indirect=True)
+def test_bare_values_get_their_schemas_types(family):
+    optional = {"anyOf": [{"type": "string"}, {"type": "null"}]}
+    properties = {"a": {"$ref": "#/$defs/a"}, "b": optional, "c": optional, "d": {"$ref": "#"}}
+    schema = {"properties": properties, "$defs": {"a": {"enum": ["1", "2"]}}}
+    values = {"a": "1", "b": "None", "c": "7", "d": "{}", "e": "True"}
+    tags = "".join(f"<parameter={name}>\n{text}\n</parameter>" for name, text in values.items())
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    script = scripted(f"<tool_call><function=f>{tags}</function></tool_call>")
+    (call,) = ask(family, tools=tools, extra_body=script)[0].message.tool_calls
+    assert json.loads(call.function.arguments) == {
+        "a": "1",
+        "b": None,
+        "c": "7",
+        "d": {},
+        "e": True,
+    }
+
+
 def test_only_one_call_if_so_asked(family):
     (choice,) = ask(family, parallel_tool_calls=False, extra_body=scripted(family.reply))
     assert [call.function.arguments for call in choice.message.tool_calls] == [ARGUMENTS]

@@ -25,6 +25,13 @@ constexpr int64_t kReadBytes = 64 * kKiB;
 constexpr std::chrono::seconds kPatience(60);
 constexpr std::chrono::seconds kLinger(10);
 
+// Browsers say so outright only to secure origins. Behind a proxy, only that is to be trusted.
+bool IsCrossSite(const wire::fields& header) {
+  if (const auto site = header["Sec-Fetch-Site"]; !site.empty()) return site == "cross-site";
+  const std::string origin{header[wire::field::origin]};
+  return !origin.empty() && !origin.ends_with("://" + std::string{header[wire::field::host]});
+}
+
 class Connection final : public Exchange, public std::enable_shared_from_this<Connection> {
  public:
   Connection(Socket socket, const Handlers& handlers)
@@ -134,9 +141,9 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
              .keeps_alive = request.keep_alive()};
     input_.shrink_to_fit();
     const auto target = request.target();
-    handlers_.serve({.method = turn_.is_head ? "GET" : std::string(request.method_string()),
-                     .path = std::string(target.substr(0, target.find('?'))),
-                     .is_cross_site = request["Sec-Fetch-Site"] == "cross-site",
+    handlers_.serve({.method = turn_.is_head ? "GET" : std::string{request.method_string()},
+                     .path = std::string{target.substr(0, target.find('?'))},
+                     .is_cross_site = IsCrossSite(request),
                      .body = std::move(request.body())},
                     shared_from_this());
     // Nothing may be written for a long time, so only reading can tell that the client has left.

@@ -1,6 +1,7 @@
 #include "coordinator/api/openai/request.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <limits>
 
 #include "absl/strings/numbers.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
 constexpr size_t kMostChoices = 256;  // Of all prompts together.
+constexpr size_t kMostCopiedBytes = 32 << 20;
 constexpr int kDefaultCompletionTokens = 16;
 constexpr char kAnyObject[] = R"({"type": "object"})";
 
@@ -43,6 +45,7 @@ void ReadSampling(Field& body, v1::Sampling& sampling) {
                                   {"presence_penalty", &Sampling::set_presence_penalty}}) {
     if (const std::optional<float> value = body[name].Number()) (sampling.*set)(*value);
   }
+  if (sampling.has_top_p() && sampling.top_p() == 0) sampling.set_top_p(FLT_MIN);
   // Some clients write -1 for "all".
   sampling.set_top_k(std::max<int64_t>(body["top_k"].Integer(-1, kLargest).value_or(0), 0));
   if (const Field seed = body["seed"]; seed && seed->is_number_integer()) {
@@ -59,7 +62,10 @@ std::string ReadSchema(Field format) {
   const std::string name = type.String().value_or("text");
   std::string schema;
   if (name == "json_schema") {
-    schema = Field(format["json_schema"].Required())["schema"].Object();
+    Field wrapper = format["json_schema"].Required();
+    schema = wrapper["schema"].Object();
+    wrapper.Ignore({"name", "description", "strict"});
+    wrapper.RefuseOthers();
   } else if (name != "json_object" && name != "text") {
     type.Fail(R"(must be "text", "json_object" or "json_schema")");
   }
@@ -72,10 +78,9 @@ void ReadCommonFields(Field& body, v1::GenerateRequest& request) {
     if (const auto count = body[name].Integer(0, kLargest)) request.set_max_tokens(*count);
   }
   request.set_n(body["n"].Integer(1, 128).value_or(1));
-  if (const Field stop = body["stop"]; stop && stop->is_array()) {
-    for (const Field& item : stop.Items()) request.add_stop(item.String().value_or(""));
-  } else if (const std::string text = stop.String().value_or(""); !text.empty()) {
-    request.add_stop(text);
+  const Field stop = body["stop"];
+  for (const Field& one : stop && stop->is_array() ? stop.Items() : std::vector{stop}) {
+    if (const std::string text = one.String().value_or(""); !text.empty()) request.add_stop(text);
   }
   ReadSampling(body, *request.mutable_sampling());
   request.set_json_schema(ReadSchema(body["response_format"]));
@@ -123,6 +128,11 @@ std::vector<v1::GenerateRequest> ForEachPrompt(const Field& prompt,
   if (is_list && prompt->size() * common.n() > kMostChoices) {
     prompt.Fail(fmt::format("has {} prompts for {} choices each, but there may be {} in all",
                             prompt->size(), common.n(), kMostChoices));
+    return {};
+  }
+  if (is_list && prompt->size() * common.ByteSizeLong() > kMostCopiedBytes) {
+    prompt.Fail(
+        "has too many prompts for so large a schema, or so much of stops and forced tokens");
     return {};
   }
   std::vector<v1::GenerateRequest> requests;
