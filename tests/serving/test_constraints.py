@@ -50,8 +50,7 @@ SCHEMAS = {
     "a trip": record(start=ref("stop"), end=ref("stop")) | {"$defs": {"stop": record(city=TEXT)}},
     "a short linked list": ref("node")
     | {"$defs": {"node": record(value=WHOLE, next={"anyOf": [{"type": "null"}, ref("node")]})}},
-    "a tiny tree": record(label=TEXT, children=array(ref("leaf"), maxItems=3))
-    | {"$defs": {"leaf": record(label=TEXT)}},
+    "a tiny tree": record(label=TEXT, children=array({"$ref": "#"}, maxItems=1)),
     "two pets": array(record(name=TEXT, kind={"enum": ["cat", "dog"]}), minItems=2, maxItems=2),
     "a 2 by 2 matrix": array(array(WHOLE, minItems=2, maxItems=2), minItems=2, maxItems=2),
     "a user": {"type": "object", "properties": {"id": WHOLE, "login": TEXT, "admin": FLAG}},
@@ -72,7 +71,6 @@ SCHEMAS = {
 # Random weights try whatever a grammar lets through.
 EDGES = [
     True,
-    record(label=TEXT, children=array({"$ref": "#"}, maxItems=1)),
     {"type": "object"},
     {"type": "number", "minimum": -2.5, "exclusiveMaximum": 0.125},
     {"type": "number", "exclusiveMinimum": 1e6},
@@ -99,7 +97,9 @@ def validate(text, schema):
 
 
 @pytest.mark.unsanitized
-def test_200_samples_of_a_real_model_validate(smol):
+def test_200_samples_of_a_real_model_validate(processes):
+    """SmolLM2-135M would not do: it seldom finds its way out of a recursive schema."""
+    server = processes.serve("hf:HuggingFaceTB/SmolLM2-360M-Instruct", "--kv-tokens", 16384)
     requests = [
         api.request(
             api.chat(f"Give {subject} as JSON."),
@@ -112,7 +112,7 @@ def test_200_samples_of_a_real_model_validate(smol):
         for seed, (subject, schema) in enumerate(SCHEMAS.items())
     ]
     finished = 0
-    for schema, response in zip(SCHEMAS.values(), smol.generate_all(requests), strict=True):
+    for schema, response in zip(SCHEMAS.values(), server.generate_all(requests), strict=True):
         for choice in response.choices:
             if choice.finish_reason == api.inference.FINISH_REASON_STOP:
                 validate(choice.text, schema)

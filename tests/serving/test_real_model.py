@@ -11,6 +11,7 @@ import pydantic
 import pytest
 
 from tests.support import rest
+from tests.support.processes import Processes
 from tests.support.program import SOURCE, conformance_path
 from tests.support.rest import both_ways, user
 
@@ -20,6 +21,12 @@ QUESTION = [
     {"role": "system", "content": "You are a concise assistant."},
     *user("What is the capital of France?"),
 ]
+
+
+@pytest.fixture(scope="module")
+def smol(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("smol")) as started:
+        yield started.serve("hf:HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 @pytest.fixture(scope="module")
