@@ -31,6 +31,7 @@ inline constexpr ErrorMaker<absl::StatusCode::kInvalidArgument> InvalidArgument;
 inline constexpr ErrorMaker<absl::StatusCode::kNotFound> NotFound;
 inline constexpr ErrorMaker<absl::StatusCode::kPermissionDenied> PermissionDenied;
 inline constexpr ErrorMaker<absl::StatusCode::kResourceExhausted> ResourceExhausted;
+inline constexpr ErrorMaker<absl::StatusCode::kUnauthenticated> Unauthenticated;
 inline constexpr ErrorMaker<absl::StatusCode::kUnavailable> Unavailable;
 inline constexpr ErrorMaker<absl::StatusCode::kUnimplemented> Unimplemented;
 

@@ -13,10 +13,13 @@ struct Client::Connection {
   absl::Status Call(const CallOptions& options, Function call) const {
     grpc::ClientContext context;
     if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+    if (!api_key.empty()) context.AddMetadata("authorization", "Bearer " + api_key);
     const std::stop_callback cancel(options.stop, [&] { context.TryCancel(); });
     const absl::Status status = FromGrpc(call(&context));
     const bool connected = channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY;
-    return connected ? status : Annotate(status, "server " + address.ToString());
+    if (connected) return status;
+    if (absl::IsUnavailable(status)) WEFT_RETURN_IF_ERROR(DiagnoseTls(server));
+    return Annotate(status, "server " + server.address.ToString());
   }
 
   template <typename Stub, typename Request, typename Response>
@@ -31,13 +34,15 @@ struct Client::Connection {
     return response;
   }
 
-  Address address;
-  std::shared_ptr<grpc::Channel> channel = OpenChannel(address);
+  Remote server;
+  std::string api_key;
+  std::shared_ptr<grpc::Channel> channel = OpenChannel(server);
   v1::Inference::Stub inference{channel};
   v1::Cluster::Stub cluster{channel};
 };
 
-Client::Client(const Address& server) : connection_(new Connection{server}) {}
+Client::Client(const Address& server, const ClientCredentials& credentials)
+    : connection_(new Connection{{server, credentials.tls}, credentials.api_key}) {}
 Client::~Client() = default;
 
 absl::StatusOr<v1::GenerateResponse> Client::Generate(const v1::GenerateRequest& request,
@@ -68,6 +73,12 @@ absl::StatusOr<v1::Model> Client::GetModel(const CallOptions& options) const {
 
 absl::StatusOr<v1::ClusterStatus> Client::GetStatus(const CallOptions& options) const {
   return connection_->Unary(connection_->cluster, &v1::Cluster::Stub::GetStatus, {}, options);
+}
+
+absl::Status Client::DrainWorker(const v1::DrainWorkerRequest& request,
+                                 const CallOptions& options) const {
+  return connection_->Unary(connection_->cluster, &v1::Cluster::Stub::DrainWorker, request, options)
+      .status();
 }
 
 }  // namespace weft

@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "base/clock.h"
 #include "proto/address.h"
+#include "proto/tls.h"
 #include "weft/v1/cluster.pb.h"
 #include "weft/v1/inference.pb.h"
 
@@ -27,10 +28,15 @@ struct CallOptions {
   std::stop_token stop;
 };
 
+struct ClientCredentials {
+  Tls tls;  // A client needs only the authority.
+  std::string api_key;
+};
+
 // It connects on first use. Thread-safe.
 class Client {
  public:
-  explicit Client(const Address& server);
+  explicit Client(const Address& server, const ClientCredentials& credentials = {});
   ~Client();
 
   absl::StatusOr<v1::GenerateResponse> Generate(const v1::GenerateRequest& request,
@@ -43,6 +49,8 @@ class Client {
                                                 const CallOptions& options = {}) const;
   absl::StatusOr<v1::Model> GetModel(const CallOptions& options = {}) const;
   absl::StatusOr<v1::ClusterStatus> GetStatus(const CallOptions& options = {}) const;
+  absl::Status DrainWorker(const v1::DrainWorkerRequest& request,
+                           const CallOptions& options = {}) const;
 
  private:
   struct Connection;

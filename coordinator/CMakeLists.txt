@@ -10,6 +10,7 @@ weft_library(weft_engine
     cluster/membership.cc
     cluster/pipeline.cc
     cluster/selection.cc
+    cluster/succession.cc
     cluster/survey.cc
     engine.cc
     schedule/page_pool.cc
@@ -21,6 +22,7 @@ weft_library(weft_engine
 
 weft_library(weft_generator
   SOURCES
+    access.cc
     gate.cc
     generator.cc
     metrics.cc
@@ -29,12 +31,12 @@ weft_library(weft_generator
     served_model.cc
     served_weights.cc
   PUBLIC weft_engine weft_reply
-  PRIVATE PkgConfig::prometheus PkgConfig::xxhash)
+  PRIVATE absl::strings OpenSSL::Crypto PkgConfig::prometheus PkgConfig::xxhash)
 
 add_subdirectory(api/openai)
 add_subdirectory(api/http)
 
 weft_library(weft_coordinator
-  SOURCES api/grpc_services.cc coordinator.cc
+  SOURCES api/grpc_services.cc api/relay.cc coordinator.cc
   PUBLIC weft_generator weft_rpc
   PRIVATE weft_http gRPC::grpc++_reflection)

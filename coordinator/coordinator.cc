@@ -1,5 +1,6 @@
 #include "coordinator/coordinator.h"
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -29,7 +30,10 @@ class ListeningCoordinator final : public Coordinator {
       : model_(std::move(model)),
         gate_(options.max_queued + options.cluster.placement.max_sequences),
         engine_(model_->spec(), model_->welcome(), options.cluster, options.max_queued,
-                [this](bool serving) { SetHealth(serving); }),
+                [this](bool serving) {
+                  has_served_ = true;
+                  SetHealth(serving);
+                }),
         ticker_([this](const std::stop_token& stop) {
           while (SleepUnlessStopped(kTickInterval, stop)) engine_.Tick();
         }) {}
@@ -46,18 +50,25 @@ class ListeningCoordinator final : public Coordinator {
   }
 
   absl::Status Listen(const CoordinatorOptions& options) {
-    const ApiContext api = {*model_, engine_, gate_, generator_, metrics_};
+    const auto api = [&](const Access& access) {
+      return ApiContext{*model_, engine_, gate_, generator_, metrics_, access};
+    };
     if (options.http) {
+      WEFT_ASSIGN_OR_RETURN(http_access_, Access::ForHttp(*options.http, options.security));
       WEFT_ASSIGN_OR_RETURN(http_address_,
-                            http_.Listen(*options.http, http::MakeRoutes(api, background_)));
+                            http_.Listen(*options.http, options.security.tls,
+                                         http::MakeRoutes(api(*http_access_), background_)));
     }
-    services_ = MakeGrpcServices(api);
+    WEFT_ASSIGN_OR_RETURN(grpc_access_, Access::ForGrpc(options.grpc, options.security));
+    services_ = MakeGrpcServices(api(*grpc_access_));
     std::vector<grpc::Service*> services;
     for (const auto& service : services_) services.push_back(service.get());
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     // Workers can join before StartServer returns, and their news must come after this.
     const std::lock_guard lock(health_mutex_);
     WEFT_ASSIGN_OR_RETURN(grpc_, StartServer({.address = options.grpc,
+                                              .tls = options.security.tls,
+                                              .admits_clients = true,
                                               .max_request_bytes = kMostRequestBytes,
                                               .health = true},
                                              services));
@@ -68,6 +79,7 @@ class ListeningCoordinator final : public Coordinator {
   Address address() const override { return grpc_.address; }
   std::optional<Address> http_address() const override { return http_address_; }
   v1::ClusterStatus Status() const override { return engine_.Status(); }
+  bool has_served() const override { return has_served_; }
   int open_requests() const override { return gate_.open_requests(); }
 
   void Drain() override {
@@ -94,12 +106,15 @@ class ListeningCoordinator final : public Coordinator {
 
   // Each of these may hold on to parts of those above it until it is destroyed.
   const std::unique_ptr<ServedModel> model_;
+  std::optional<Access> grpc_access_;
+  std::optional<Access> http_access_;
   Metrics metrics_;
   Gate gate_;
   http::Server http_;
   std::optional<Address> http_address_;
   TaskQueue background_;
   std::mutex health_mutex_;
+  std::atomic<bool> has_served_ = false;
   Engine engine_;
   Generator generator_{*model_, engine_, metrics_};
   std::vector<std::unique_ptr<grpc::Service>> services_;
@@ -108,6 +123,11 @@ class ListeningCoordinator final : public Coordinator {
 };
 
 }  // namespace
+
+absl::Status CheckExposure(const CoordinatorOptions& options) {
+  if (options.http) WEFT_RETURN_IF_ERROR(Access::ForHttp(*options.http, options.security).status());
+  return Access::ForGrpc(options.grpc, options.security).status();
+}
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<ServedModel> model, ServedModel::Open(options.model));

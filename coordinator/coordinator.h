@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "coordinator/access.h"
 #include "coordinator/cluster/cluster.h"
 #include "coordinator/served_model.h"
 #include "proto/address.h"
@@ -15,8 +16,12 @@ struct CoordinatorOptions {
   ClusterOptions cluster;
   Address grpc = {"127.0.0.1", 0};  // For clients and workers.
   std::optional<Address> http;
+  SecurityOptions security;
   int max_queued = 1024;  // Requests, beside those that run.
 };
+
+// Whether it may listen where it is to. Start checks that too, but only once it has the model.
+absl::Status CheckExposure(const CoordinatorOptions& options);
 
 // A running coordinator: the engine behind its servers. Destroying it stops it. Thread-safe.
 class Coordinator {
@@ -28,6 +33,8 @@ class Coordinator {
   virtual Address address() const = 0;
   virtual std::optional<Address> http_address() const = 0;
   virtual v1::ClusterStatus Status() const = 0;
+  // However briefly. Until then, any failure stops it.
+  virtual bool has_served() const = 0;
 
   // Fails readiness and refuses new requests. Those that are open go on.
   virtual void Drain() = 0;

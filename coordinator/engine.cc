@@ -26,33 +26,41 @@ absl::Status CheckTokens(const internal::StepResult& result, int vocabulary) {
 }  // namespace
 
 Engine::Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options,
-               int max_queued, std::function<void(bool)> on_serving)
+               int max_queued, std::function<void(bool)> on_serving, std::function<Time()> now)
     : vocabulary_(spec.vocabulary),
       max_queued_(max_queued),
       on_serving_(std::move(on_serving)),
+      now_(std::move(now)),
       cluster_(spec, std::move(welcome), std::move(options)) {
   Settle();
 }
 
 Incarnation Engine::WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerChannel> channel) {
   const std::lock_guard lock(mutex_);
-  const Incarnation incarnation = cluster_.Join(std::move(hello), std::move(channel), Clock::now());
+  const Incarnation incarnation = cluster_.Join(std::move(hello), std::move(channel), now_());
   Settle();
   return incarnation;
 }
 
 void Engine::WorkerSaid(Incarnation incarnation, internal::WorkerMessage message) {
   const std::lock_guard lock(mutex_);
-  if (auto result = cluster_.Receive(incarnation, std::move(message), Clock::now())) {
-    Deliver(*std::move(result));
+  if (auto result = cluster_.Receive(incarnation, std::move(message), now_())) {
+    Complete(*std::move(result));
   }
   Settle();
 }
 
 void Engine::WorkerLeft(Incarnation incarnation) {
   const std::lock_guard lock(mutex_);
-  cluster_.Leave(incarnation, Clock::now());
+  cluster_.Leave(incarnation, now_());
   Settle();
+}
+
+absl::Status Engine::DrainWorker(std::string_view name, bool force) {
+  const std::lock_guard lock(mutex_);
+  absl::Status status = cluster_.Drain(name, force, now_());
+  Settle();
+  return status;
 }
 
 void Engine::Tick() {
@@ -69,7 +77,7 @@ void Engine::Stop(const absl::Status& cause) {
 RequestId Engine::Submit(Request request, Listener listener) {
   const std::lock_guard lock(mutex_);
   const RequestId id = ++last_id_;
-  arrivals_[id] = {std::move(request), Clock::now(), cluster_.epoch()};
+  arrivals_[id] = {std::move(request), now_()};
   listeners_[id] = std::move(listener);
   Settle();
   return id;
@@ -78,99 +86,99 @@ RequestId Engine::Submit(Request request, Listener listener) {
 void Engine::Obey(RequestId id, const Order& order) {
   const std::lock_guard lock(mutex_);
   if (!listeners_.contains(id)) return;
-  scheduler_->Obey(id, order);
-  if (!scheduler_->Has(id)) listeners_.erase(id);
+  scheduler_.Obey(id, order);
+  if (!scheduler_.Has(id)) listeners_.erase(id);
   Settle();
 }
 
 void Engine::Cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
   if (listeners_.erase(id) == 0 || arrivals_.erase(id) > 0) return;
-  scheduler_->Remove(id);
+  scheduler_.Remove(id);
   Settle();
 }
 
 v1::ClusterStatus Engine::Status() const {
   const std::lock_guard lock(mutex_);
   v1::ClusterStatus status = cluster_.Status();
-  if (scheduler_) status.mutable_load()->MergeFrom(scheduler_->Load());
+  v1::Load load = scheduler_.Load();
+  load.set_queued_requests(load.queued_requests() + arrivals_.size());
+  status.mutable_load()->MergeFrom(load);
   return status;
 }
 
-void Engine::Deliver(internal::StepResult result) {
+void Engine::Complete(internal::StepResult result) {
   const absl::Status valid = CheckTokens(result, vocabulary_);
   absl::StatusOr<std::vector<Update>> updates =
-      valid.ok() ? scheduler_->Complete(std::move(result)) : valid;
-  if (!updates.ok()) {
-    const Member& last = cluster_.serving()->last_owner();
-    return cluster_.Fail(Annotate(updates.status(), last.Label()), Clock::now());
-  }
+      valid.ok() ? scheduler_.Complete(std::move(result)) : valid;
+  if (updates.ok()) return Deliver(*std::move(updates));
+  const Member& last = cluster_.serving()->last_owner();
+  cluster_.Fail(Annotate(updates.status(), last.Label()), now_());
+}
+
+void Engine::Deliver(std::vector<Update> updates) {
   std::vector<RequestId> ending;
-  for (Update& update : *updates) {
+  for (Update& update : updates) {
     if (update.finished() || !update.error.ok()) ending.push_back(update.id);
     const Listener& listener = listeners_.at(update.id);
     listener.on_update(std::move(update));
   }
   for (const RequestId id : ending) {
-    if (!scheduler_->Has(id)) listeners_.erase(id);
+    if (!scheduler_.Has(id)) listeners_.erase(id);
   }
 }
 
 // Brings the scheduler in line with the cluster, and fills the pipeline.
 void Engine::Settle() {
-  const Time now = Clock::now();
-  cluster_.Advance(now, !scheduler_ || (scheduler_->idle() && arrivals_.empty()));
+  const Time now = now_();
+  cluster_.Advance(now, listeners_.empty());
   FollowCluster();
-  QueueArrivals(now);
-  if (!scheduler_) return;
-  while (const std::optional<internal::StepPlan> plan = scheduler_->Plan()) {
+  if (!is_serving_) return RefuseThoseWhoWaitInVain(now);
+  QueueArrivals();
+  while (const std::optional<internal::StepPlan> plan = scheduler_.Plan()) {
     cluster_.serving()->Submit(*plan, now);
   }
 }
 
 void Engine::FollowCluster() {
   const Pipeline* pipeline = cluster_.serving();
-  if (scheduler_.has_value() == (pipeline != nullptr)) return;
-  if (pipeline != nullptr) {
+  if (std::exchange(is_serving_, pipeline != nullptr) == (pipeline != nullptr)) return;
+  if (is_serving_) {
     const Placement& placement = pipeline->placement();
-    scheduler_.emplace(SchedulerOptions{.epoch = pipeline->epoch(),
-                                        .limits = placement.limits,
-                                        .steps_at_once = pipeline->StepsAtOnce(),
-                                        .context_tokens = placement.context_tokens,
-                                        .vocabulary = vocabulary_,
-                                        .max_queued = max_queued_});
+    Deliver(scheduler_.Resume({.epoch = pipeline->epoch(),
+                               .limits = placement.limits,
+                               .steps_at_once = pipeline->StepsAtOnce(),
+                               .context_tokens = placement.context_tokens,
+                               .vocabulary = vocabulary_,
+                               .max_queued = max_queued_}));
   } else {
-    scheduler_.reset();
-    std::erase_if(listeners_, [&](const auto& entry) {
-      if (arrivals_.contains(entry.first)) return false;
-      entry.second.on_update({.id = entry.first, .error = cluster_.WhyNotServing()});
-      return true;
-    });
+    Deliver(scheduler_.Suspend(cluster_.outage_cause()));
   }
-  on_serving_(pipeline != nullptr);
+  on_serving_(is_serving_);
 }
 
-void Engine::QueueArrivals(Time now) {
-  for (auto next = arrivals_.begin(); next != arrivals_.end();) {
-    const auto entry = next++;
-    auto& [id, arrival] = *entry;
-    if (!scheduler_ && IsWorthWaiting(arrival, now)) continue;
-    const absl::Status queued =
-        scheduler_ ? scheduler_->Add(id, std::move(arrival.request)) : cluster_.WhyNotServing();
-    if (queued.ok()) {
+void Engine::QueueArrivals() {
+  for (auto& [id, arrival] : std::exchange(arrivals_, {})) {
+    if (const absl::Status queued = scheduler_.Add(id, std::move(arrival.request)); queued.ok()) {
       listeners_.at(id).on_queued();
     } else {
-      listeners_.extract(id).mapped().on_update({.id = id, .error = queued});
+      Deliver({{.id = id, .error = queued}});
     }
-    arrivals_.erase(entry);
   }
 }
 
-bool Engine::IsWorthWaiting(const Arrival& arrival, Time now) const {
-  const bool first_start = !cluster_.has_served() && now < arrival.time + kWaitForFirstWorkers;
-  // Three tries are enough to be rid of a newcomer that cannot be linked.
-  return (first_start || cluster_.placing()) && cluster_.epoch() <= arrival.epoch + 3 &&
-         cluster_.state() != v1::ClusterStatus::STATE_STOPPED;
+void Engine::RefuseThoseWhoWaitInVain(Time now) {
+  if (cluster_.IsWorthWaitingFor(now)) return;
+  const bool is_first_start =
+      !cluster_.has_served() && cluster_.state() != v1::ClusterStatus::STATE_STOPPED;
+  std::vector<Update> refusals;
+  for (const auto& [id, listener] : listeners_) {
+    if (is_first_start && now < arrivals_.at(id).time + kWaitForFirstWorkers) break;
+    arrivals_.erase(id);
+    scheduler_.Remove(id);
+    refusals.push_back({.id = id, .error = cluster_.WhyNotServing()});
+  }
+  Deliver(std::move(refusals));
 }
 
 }  // namespace weft

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "coordinator/cluster/cluster.h"
 #include "coordinator/schedule/scheduler.h"
@@ -24,18 +23,19 @@ class Engine {
 
   // `on_serving` is told of each change in whether requests can be served. It must not call back.
   Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options, int max_queued,
-         std::function<void(bool)> on_serving);
+         std::function<void(bool)> on_serving, std::function<Time()> now = Clock::now);
 
   Incarnation WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerChannel> channel);
   void WorkerSaid(Incarnation incarnation, internal::WorkerMessage message);
   void WorkerLeft(Incarnation incarnation);
+  absl::Status DrainWorker(std::string_view name, bool force);
   // Lets deadlines pass. Call it several times a second.
   void Tick();
   // Fails every request, now and from now on.
   void Stop(const absl::Status& cause);
 
-  // The request is kept back while the model is being placed and loaded, and briefly for the first
-  // workers.
+  // The request waits while the model is being placed and loaded, and for a time while it cannot
+  // be.
   RequestId Submit(Request request, Listener listener);
   // Both ignore a request that has ended.
   void Obey(RequestId id, const Order& order);
@@ -47,23 +47,25 @@ class Engine {
   struct Arrival {
     Request request;
     Time time;
-    uint64_t epoch;
   };
 
-  void Deliver(internal::StepResult result);
+  void Complete(internal::StepResult result);
+  void Deliver(std::vector<Update> updates);
   void Settle();
   void FollowCluster();
-  void QueueArrivals(Time now);
-  bool IsWorthWaiting(const Arrival& arrival, Time now) const;
+  void QueueArrivals();
+  void RefuseThoseWhoWaitInVain(Time now);
 
   const int vocabulary_;
   const int max_queued_;
   const std::function<void(bool)> on_serving_;
+  const std::function<Time()> now_;
 
   mutable std::mutex mutex_;  // Guards all below.
 
   Cluster cluster_;
-  std::optional<Scheduler> scheduler_;       // While the cluster is serving.
+  Scheduler scheduler_;
+  bool is_serving_ = false;                  // As far as the scheduler knows.
   std::map<RequestId, Arrival> arrivals_;    // Those that the scheduler has yet to get.
   std::map<RequestId, Listener> listeners_;  // Of all open requests.
   RequestId last_id_ = 0;

@@ -103,9 +103,14 @@ class Backend {
   // Zeroed, and aligned for any kernel.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
   virtual absl::StatusOr<Weights> LoadWeights(const WeightShape& shape, WeightSource source) = 0;
+  // Comes before it computes with weights that another back end, of the same device and options,
+  // has loaded and finished.
+  virtual void Borrow(const Weights&) {}
 
-  virtual void Upload(std::span<const std::byte> host, void* device) = 0;
   // Waits for the operations before it, and reports a failure in any of them.
+  virtual absl::Status Finish() { return absl::OkStatus(); }
+  virtual void Upload(std::span<const std::byte> host, void* device) = 0;
+  // It finishes first.
   virtual absl::Status Download(const void* device, std::span<std::byte> host) = 0;
 
   // output[i] = input[rows[i]], and output[rows[i]] = input[i]. `rows` is in host memory, and has

@@ -27,7 +27,7 @@ weft_library(weft_services SOURCES ${service_sources} PUBLIC weft_messages gRPC:
 target_compile_options(weft_services PRIVATE -w -O1)
 
 weft_library(weft_proto
-  SOURCES address.cc json.cc sampling.cc
+  SOURCES address.cc json.cc sampling.cc tls.cc
   PUBLIC weft_base weft_messages
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)
 weft_library(weft_rpc SOURCES rpc.cc PUBLIC weft_proto weft_services)

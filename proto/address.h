@@ -18,8 +18,11 @@ struct Address {
   bool IsWildcard() const { return host == "0.0.0.0" || host == "::"; }
 };
 
-// Of a numeric address.
-inline bool IsLoopback(std::string_view host) { return host.starts_with("127.") || host == "::1"; }
+// It resolves nothing, so the only name that counts is "localhost".
+inline bool IsLoopback(std::string_view host) {
+  const bool is_numeric = host.find_first_not_of("0123456789.") == std::string_view::npos;
+  return (is_numeric && host.starts_with("127.")) || host == "::1" || host == "localhost";
+}
 
 // This machine's address on the interface that leads to `peer`. It sends nothing.
 absl::StatusOr<std::string> LocalHostToward(const Address& peer);

@@ -1,5 +1,6 @@
 #include "proto/rpc.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/status.h"
@@ -17,6 +18,16 @@ constexpr int kPingTimeoutMilliseconds = 15000;
 // Clients are other people's programs, and get more time.
 constexpr int kClientPingMilliseconds = 120000;
 
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const ServerSettings& settings) {
+  if (!settings.tls.enabled()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      settings.admits_clients ? GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY
+                              : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = settings.tls.authority;
+  options.pem_key_cert_pairs.push_back({settings.tls.key, settings.tls.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
 }  // namespace
 
 grpc::Status ToGrpc(const absl::Status& status) {
@@ -29,7 +40,7 @@ absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
+std::shared_ptr<grpc::Channel> OpenChannel(const Remote& server) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // Clusters often set http_proxy for downloads, and it must not capture traffic between nodes.
@@ -40,8 +51,27 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel("dns:///" + address.ToString(),
-                                   grpc::InsecureChannelCredentials(), arguments);
+  const Tls& tls = server.tls;
+  if (tls.is_node()) arguments.SetSslTargetNameOverride(kNodeName);
+  return grpc::CreateCustomChannel(
+      "dns:///" + server.address.ToString(),
+      tls.enabled() ? grpc::SslCredentials({tls.authority, tls.key, tls.certificate})
+                    : grpc::InsecureChannelCredentials(),
+      arguments);
+}
+
+std::string HeaderOf(const grpc::ServerContext& context, const char* name) {
+  const auto header = context.client_metadata().find(name);
+  if (header == context.client_metadata().end()) return "";
+  return {header->second.begin(), header->second.end()};
+}
+
+// A peer has names only if the CA has vouched for them.
+Caller CallerOf(const grpc::ServerContext& context) {
+  const std::vector<grpc::string_ref> names =
+      context.auth_context()->FindPropertyValues(GRPC_X509_SAN_PROPERTY_NAME);
+  return {.is_node = std::ranges::count(names, grpc::string_ref(kNodeName)) > 0,
+          .authorization = HeaderOf(context, "authorization")};
 }
 
 void RunningServer::Stop() const {
@@ -54,7 +84,7 @@ absl::StatusOr<RunningServer> StartServer(const ServerSettings& settings,
   grpc::EnableDefaultHealthCheckService(settings.health);
   grpc::ServerBuilder builder;
   RunningServer running = {.address = settings.address};
-  builder.AddListeningPort(settings.address.ToString(), grpc::InsecureServerCredentials(),
+  builder.AddListeningPort(settings.address.ToString(), CredentialsOf(settings),
                            &running.address.port);
   builder.SetMaxReceiveMessageSize(settings.max_request_bytes);
   // By default a second server could bind the same port and silently take half the calls.

@@ -1,9 +1,8 @@
 import os
-import shutil
-import subprocess
 
 import pytest
 
+from tests.support.network import Network
 from tests.support.processes import Processes
 from tests.support.program import WEFT_EMULATED
 from tests.support.tiny_model import TinyModel
@@ -40,21 +39,6 @@ def server(tiny, tmp_path_factory):
 
 @pytest.fixture
 def two_hosts():
-    """Command prefixes for two network namespaces, at .1 and .2 of a link between only them."""
-    names = [f"weft-test-{os.getpid()}-{i}" for i in (1, 2)]
-
-    def ip(command):
-        return subprocess.run(["ip", *command.split()], capture_output=True).returncode == 0
-
-    if not shutil.which("ip") or not ip(f"netns add {names[0]}"):
-        pytest.skip("network namespaces need root and iproute2")
-    try:
-        assert ip(f"netns add {names[1]}")
-        assert ip(f"-n {names[0]} link add wire type veth peer name wire netns {names[1]}")
-        for i, name in enumerate(names, 1):
-            assert ip(f"-n {name} address add 192.0.2.{i}/24 dev wire")
-            assert ip(f"-n {name} link set wire up") and ip(f"-n {name} link set lo up")
-        yield [("ip", "netns", "exec", name) for name in names]
-    finally:
-        for name in names:
-            ip(f"netns delete {name}")
+    """Command prefixes for two network namespaces, at 192.0.2.1 and .2."""
+    with Network(2) as network:
+        yield [network.on(0), network.on(1)]

@@ -15,6 +15,7 @@ weft_library(weft_stage
     stage/step.cc
     step_loop.cc
     weights/weight_loader.cc
+    weights/weight_shelf.cc
   PUBLIC weft_proto weft_quant weft_spec
   PRIVATE PkgConfig::xxhash)
 

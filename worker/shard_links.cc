@@ -54,6 +54,7 @@ absl::Status ShardLinks::Check() {
   for (const bool sends : {true, false}) {
     WEFT_RETURN_IF_ERROR(ForEachEnd(sends, [](End& end) { return HearKey(**end.base, end.peer); }));
   }
+  is_checked_ = true;
   return absl::OkStatus();
 }
 
@@ -131,6 +132,7 @@ void ShardLinks::Blame(internal::Fault& fault) const {
   fault.set_phase(at_work_->sends ? internal::Fault::PHASE_DIALLING
                                   : internal::Fault::PHASE_ACCEPTING);
   fault.set_link_key(at_work_->peer.link_key());
+  fault.set_unreachable(!is_checked_);
 }
 
 // Destroying one may wait for the transfers of the others, so all are aborted first.

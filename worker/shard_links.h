@@ -70,6 +70,7 @@ class ShardLinks {
   Ends owner_;
   std::vector<Ends> expert_workers_;
   const End* at_work_ = nullptr;  // That which is being checked or upgraded.
+  bool is_checked_ = false;
 };
 
 }  // namespace weft

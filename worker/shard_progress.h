@@ -32,6 +32,7 @@ struct ShardProgress {
 
   std::atomic<int64_t> fetched_bytes = 0;
   std::atomic<int64_t> loaded_bytes = 0;
+  std::atomic<int64_t> kept_bytes = 0;
   std::atomic<int64_t> steps = 0;
   std::atomic<int64_t> sent_bytes = 0;
   std::atomic<int64_t> pages_read = 0;

@@ -31,11 +31,12 @@ struct ShardRunner::Shard {
 };
 
 ShardRunner::ShardRunner(internal::Assignment assignment, Device& device, CheckedModel& model,
-                         LinkFactory& links, std::string nccl_host, Report report)
+                         Shelves& shelves, LinkFactory& links, std::string nccl_host, Report report)
     : assignment_(std::move(assignment)),
       timeout_(FromSeconds(assignment_.step_timeout_seconds())),
       device_(device),
       model_(model),
+      shelves_(shelves),
       nccl_host_(std::move(nccl_host)),
       report_(std::move(report)),
       links_(assignment_, links),
@@ -53,6 +54,7 @@ internal::Heartbeat ShardRunner::Heartbeat() {
   heartbeat.set_epoch(assignment_.epoch());
   heartbeat.set_loaded_bytes(progress_.loaded_bytes);
   heartbeat.set_fetched_bytes(progress_.fetched_bytes);
+  heartbeat.set_kept_bytes(progress_.kept_bytes);
   heartbeat.set_steps(progress_.steps);
   heartbeat.set_sent_bytes(progress_.sent_bytes);
   heartbeat.set_pages_read(progress_.pages_read);
@@ -93,6 +95,7 @@ absl::Status ShardRunner::Run(Shard& shard) {
                         ReadAssignment(assignment_, model_.spec(), device_.facts().processor));
   WEFT_RETURN_IF_ERROR(links_.Check());
   WEFT_ASSIGN_OR_RETURN(shard.backend, device_.MakeBackend(assignment_.mul_mat_q()));
+  WEFT_RETURN_IF_ERROR(ClearShelves(shard.options));
   internal::WorkerMessage message;
   message.mutable_loaded()->set_epoch(assignment_.epoch());
   WEFT_RETURN_IF_ERROR(UpgradeLinks(shard, *message.mutable_loaded()));
@@ -101,8 +104,10 @@ absl::Status ShardRunner::Run(Shard& shard) {
   WEFT_RETURN_IF_ERROR(Load(shard));
   WEFT_RETURN_IF_ERROR(model_.Recheck());
   const LayerRange layers = shard.options.layers;
-  LogInfo("loaded {}layers {}-{}: {} in {:.2f} s", shard.stage ? "" : "experts of ", layers.first,
-          layers.end() - 1, FormatBytes(progress_.loaded_bytes), ToSeconds(Clock::now() - start));
+  LogInfo("loaded {}layers {}-{}: {} in {:.2f} s{}", shard.stage ? "" : "experts of ", layers.first,
+          layers.end() - 1, FormatBytes(progress_.loaded_bytes - progress_.kept_bytes),
+          ToSeconds(Clock::now() - start),
+          progress_.kept_bytes > 0 ? ", and kept " + FormatBytes(progress_.kept_bytes) : "");
   report_(std::move(message));
 
   phase_ = internal::Fault::PHASE_RUNNING;
@@ -117,6 +122,21 @@ absl::Status ShardRunner::UpgradeLinks(Shard& shard, internal::Loaded& loaded) {
   return links_.Upgrade(model_.spec(), shard.options, make, loaded);
 }
 
+// This comes before anything is allocated: there may not be memory for the old and the new.
+absl::Status ShardRunner::ClearShelves(const ShardOptions& options) {
+  if (!shelves_.device) {
+    WEFT_ASSIGN_OR_RETURN(auto owner, device_.MakeBackend(assignment_.mul_mat_q()));
+    shelves_.device.emplace(std::move(owner));
+  }
+  if (!shelves_.host && options.computes_on_host()) {
+    WEFT_ASSIGN_OR_RETURN(auto owner, device_.MakeHostBackend(assignment_.mul_mat_q()));
+    shelves_.host.emplace(std::move(owner));
+  }
+  const ShelfKeys keys = AssignedKeys(model_.spec(), options);
+  if (shelves_.host) WEFT_RETURN_IF_ERROR(shelves_.host->KeepOnly(keys.host));
+  return shelves_.device->KeepOnly(keys.device);
+}
+
 absl::Status ShardRunner::Load(Shard& shard) {
   const auto count_in = [this](std::atomic<int64_t>& total) {
     return [this, &total](int64_t bytes) {
@@ -125,15 +145,17 @@ absl::Status ShardRunner::Load(Shard& shard) {
     };
   };
   const LoadObservers observers = {count_in(progress_.fetched_bytes),
-                                   count_in(progress_.loaded_bytes)};
+                                   count_in(progress_.loaded_bytes),
+                                   count_in(progress_.kept_bytes)};
   WEFT_RETURN_IF_ERROR(
       model_.tensors().Gather(AssignedTensors(model_.spec(), shard.options), observers.fetched));
-  WeightLoader loader(model_.tensors(), *shard.backend, observers);
+  WeightLoader loader(model_.tensors(), *shard.backend, observers, &*shelves_.device);
   ShardLoaders loaders = {loader};
   std::optional<WeightLoader> host_loader;
   if (shard.options.computes_on_host()) {
     WEFT_ASSIGN_OR_RETURN(shard.host_backend, device_.MakeHostBackend(assignment_.mul_mat_q()));
-    loaders.host = &host_loader.emplace(model_.tensors(), *shard.host_backend, observers);
+    loaders.host =
+        &host_loader.emplace(model_.tensors(), *shard.host_backend, observers, &*shelves_.host);
   }
 
   const ModelSpec& spec = model_.spec();

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -37,32 +38,34 @@ class Incarnation {
 
   // Returns why the call ended.
   absl::Status Run() {
-    const auto stub = internal::Control::NewStub(OpenChannel(options_.coordinator));
-    grpc::ClientContext context;
-    const auto attachment = pump_.Attach(context);
-    const std::stop_callback cancel(stop_, [&] { pump_.Cancel(); });
-    const auto stream = stub->Attach(&context);
-
     internal::WorkerMessage greeting;
     *greeting.mutable_hello() = hello_;
     pump_.Send(std::move(greeting));
+    const auto stub = internal::Control::NewStub(OpenChannel(options_.coordinator));
+    grpc::ClientContext context;
+    const auto attachment = pump_.Attach(context);
     const std::jthread heart([&](const std::stop_token& ended) {
       while (SleepUnlessStopped(kHeartbeatInterval, ended)) Beat();
     });
+    const std::stop_callback leave(stop_, [&] { GiveNotice(); });
+    const auto stream = stub->Attach(&context);
+
     pump_.Run(*stream, [&](internal::CoordinatorMessage message) { Obey(std::move(message)); });
     Replace(nullptr);
     return FromGrpc(stream->Finish());
   }
 
   const std::optional<std::string>& dismissal() const { return dismissal_; }
+  const std::optional<internal::Welcome>& welcome() const { return welcome_; }
 
  private:
   void Obey(internal::CoordinatorMessage message) {
     switch (message.message_case()) {
       case internal::CoordinatorMessage::kWelcome:
-        if (!model_) Answer(message.welcome());
+        if (!welcome_) Answer(welcome_.emplace(message.welcome()));
         break;
       case internal::CoordinatorMessage::kAssignment:
+        has_share_ = true;
         if (model_) Start(std::move(*message.mutable_assignment()));
         break;
       case internal::CoordinatorMessage::kPlan:
@@ -106,7 +109,8 @@ class Incarnation {
     Resolve(*probe.mutable_address());
     const absl::StatusOr<Address> peer = Address::Parse(probe.address());
     const absl::StatusOr<internal::LinkSpeed> speed =
-        peer.ok() ? ProbeLink(*peer, probe.bytes(), stop_) : peer.status();
+        peer.ok() ? ProbeLink({*peer, options_.coordinator.tls}, probe.bytes(), stop_)
+                  : peer.status();
     if (!speed.ok()) {
       LogWarning("cannot time the link to {}: {}", probe.address(), Message(speed.status()));
     }
@@ -119,7 +123,7 @@ class Incarnation {
   void Resolve(std::string& address) const {
     absl::StatusOr<Address> parsed = Address::Parse(address);
     if (!parsed.ok() || !parsed->IsWildcard()) return;
-    parsed->host = options_.coordinator.host;
+    parsed->host = options_.coordinator.address.host;
     address = parsed->ToString();
   }
 
@@ -135,7 +139,7 @@ class Incarnation {
     // The old shard goes first: there may not be memory for both.
     Replace(nullptr);
     Replace(std::make_unique<ShardRunner>(
-        std::move(assignment), device_, *model_, *listener_.links, std::move(nccl_host),
+        std::move(assignment), device_, *model_, shelves_, *listener_.links, std::move(nccl_host),
         [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
   }
 
@@ -145,7 +149,18 @@ class Incarnation {
     runner_.swap(runner);
   }
 
+  // One that has never had a share is of no consequence, and just goes.
+  void GiveNotice() {
+    if (!has_share_) return pump_.Cancel();
+    LogInfo("draining: it exits once the others have its share, or else when no request is open");
+    leave_by_ = Clock::now() + options_.drain_timeout;
+    internal::WorkerMessage message;
+    message.mutable_notice();
+    pump_.Send(std::move(message));
+  }
+
   void Beat() {
+    if (Clock::now() > leave_by_.load()) return pump_.Cancel();
     internal::WorkerMessage message;
     const std::lock_guard lock(mutex_);
     *message.mutable_heartbeat() = runner_ ? runner_->Heartbeat() : internal::Heartbeat();
@@ -159,7 +174,11 @@ class Incarnation {
   const internal::Hello hello_;
   const std::stop_token stop_;
   StreamPump<internal::WorkerMessage, internal::CoordinatorMessage> pump_;
+  std::optional<internal::Welcome> welcome_;
+  std::atomic<bool> has_share_ = false;
+  std::atomic<Time> leave_by_ = Time::max();
   std::optional<CheckedModel> model_;
+  Shelves shelves_;
   std::mutex mutex_;  // Held to change `runner_`, and to use it from the heartbeat's thread.
   std::unique_ptr<ShardRunner> runner_;
   std::optional<std::string> dismissal_;
@@ -191,32 +210,60 @@ internal::Hello MakeHello(const WorkerOptions& options, const DeviceFacts& devic
   return hello;
 }
 
+absl::StatusOr<GrpcListener> Listen(const WorkerOptions& options, const std::string& local_host) {
+  // The children of a coordinator that listens on every interface do the same.
+  const Address& coordinator = options.coordinator.address;
+  const Address address =
+      options.listen.value_or(Address{coordinator.IsWildcard() ? coordinator.host : local_host, 0});
+  if (!IsLoopback(address.host) && !options.coordinator.tls.enabled() && !options.insecure) {
+    return InvalidArgument(
+        "it would take links on {} from anyone: give --certs (see `weft certs`), or --insecure on "
+        "a "
+        "network that you trust",
+        address.host);
+  }
+  return ListenForGrpcLinks(address, options.coordinator);
+}
+
 }  // namespace
 
 absl::Status RunWorker(const WorkerOptions& options, const std::stop_token& stop) {
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDevice(options.device));
+  const std::string coordinator = options.coordinator.address.ToString();
   std::optional<GrpcListener> listener;
   std::string last_complaint;
+  Duration patience = options.exit_after.value_or(Duration());
+  Time alone_since = Clock::now();
   do {
     // The coordinator's name may not resolve until it has started.
-    const absl::StatusOr<std::string> local_host = LocalHostToward(options.coordinator);
+    const absl::StatusOr<std::string> local_host = LocalHostToward(options.coordinator.address);
     absl::Status ended = local_host.status();
     if (local_host.ok()) {
       if (!listener) {
-        // The children of a coordinator that listens on every interface do the same.
-        const Address on_the_way = {
-            options.coordinator.IsWildcard() ? options.coordinator.host : *local_host, 0};
-        WEFT_ASSIGN_OR_RETURN(listener, ListenForGrpcLinks(options.listen.value_or(on_the_way)));
+        WEFT_ASSIGN_OR_RETURN(listener, Listen(options, *local_host));
       }
       Incarnation incarnation(options, *device, *listener, *local_host,
                               MakeHello(options, device->facts(), listener->address, *local_host),
                               stop);
       ended = incarnation.Run();
-      if (incarnation.dismissal()) return FailedPrecondition("{}", *incarnation.dismissal());
+      if (const std::optional<std::string>& reason = incarnation.dismissal()) {
+        return reason->empty() ? absl::OkStatus() : FailedPrecondition("{}", *reason);
+      }
+      if (const std::optional<internal::Welcome>& welcome = incarnation.welcome()) {
+        patience = options.exit_after.value_or(FromSeconds(welcome->exit_after_seconds()));
+        alone_since = Clock::now();
+      } else if (absl::IsUnavailable(ended)) {
+        WEFT_RETURN_IF_ERROR(DiagnoseTls(options.coordinator));
+      }
     }
-    if (!stop.stop_requested() && std::exchange(last_complaint, Message(ended)) != Message(ended)) {
-      LogInfo("waiting for a coordinator at {} ({})", options.coordinator.ToString(),
-              Message(ended));
+    if (stop.stop_requested()) break;
+    if (absl::IsPermissionDenied(ended)) return ended;
+    if (patience > Duration() && Clock::now() > alone_since + patience) {
+      return Unavailable("there has been no coordinator at {} for {} s ({})", coordinator,
+                         ToSeconds(patience), Message(ended));
+    }
+    if (std::exchange(last_complaint, Message(ended)) != Message(ended)) {
+      LogInfo("waiting for a coordinator at {} ({})", coordinator, Message(ended));
     }
   } while (SleepUnlessStopped(kJoinInterval, stop));
   return absl::OkStatus();

@@ -7,14 +7,16 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "proto/address.h"
+#include "base/clock.h"
+#include "proto/tls.h"
 #include "worker/device/device.h"
 #include "worker/weights/checked_model.h"
 
 namespace weft {
 
 struct WorkerOptions {
-  Address coordinator;
+  Remote coordinator;     // Its TLS is for links too.
+  bool insecure = false;  // It may listen beyond loopback without that.
   // By default, a free port on the interface that leads to the coordinator.
   std::optional<Address> listen;
   // What other workers are told, by default where it listens. Port 0 stands for its real port.
@@ -26,10 +28,13 @@ struct WorkerOptions {
   std::optional<int64_t> host_memory_bytes;  // The same, for a GPU's experts on the host.
   bool spare = false;
   bool local = false;  // A child of the coordinator.
+  Duration drain_timeout = std::chrono::seconds(120);
+  // For how long it may be without a coordinator. By default, what the last one said.
+  std::optional<Duration> exit_after;
 };
 
-// Returns OK once `stop` is requested, or the reason if a coordinator dismisses this worker. It
-// waits for as long as the coordinator takes to appear.
+// Returns OK once it has been drained, which a stop request asks for, or else the reason why it was
+// refused or has given up.
 absl::Status RunWorker(const WorkerOptions& options, const std::stop_token& stop);
 
 }  // namespace weft

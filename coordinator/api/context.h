@@ -1,5 +1,6 @@
 #pragma once
 
+#include "coordinator/access.h"
 #include "coordinator/engine.h"
 #include "coordinator/gate.h"
 #include "coordinator/generator.h"
@@ -15,6 +16,7 @@ struct ApiContext {
   Gate& gate;
   Generator& generator;
   Metrics& metrics;
+  const Access& access;  // Of this adapter's port.
 };
 
 }  // namespace weft

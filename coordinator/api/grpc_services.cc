@@ -4,6 +4,7 @@
 
 #include "base/mailbox.h"
 #include "base/status.h"
+#include "coordinator/api/relay.h"
 #include "coordinator/reply/parts.h"
 #include "coordinator/served_weights.h"
 #include "proto/rpc.h"
@@ -16,13 +17,17 @@
 namespace weft {
 namespace {
 
+#define WEFT_REFUSE_UNLESS(admitted) \
+  if (const absl::Status refusal = (admitted); !refusal.ok()) return ToGrpc(refusal)
+
 // How soon a caller who has gone is noticed while no tokens come.
 constexpr Duration kCallerCheckInterval = std::chrono::milliseconds(50);
 
 // Each call has a thread of its own, so `send` may block without holding up any other.
-absl::Status Relay(const ApiContext& api, const v1::GenerateRequest& request,
+absl::Status Serve(const ApiContext& api, const v1::GenerateRequest& request,
                    const grpc::ServerContext& context,
                    const std::function<void(v1::GenerateResponse)>& send) {
+  WEFT_RETURN_IF_ERROR(api.access.AdmitClient(CallerOf(context)));
   const absl::StatusOr<Gate::Pass> pass = api.gate.Enter(1);
   if (!pass.ok()) {
     api.metrics.CountRequest(pass.status());
@@ -50,18 +55,19 @@ class InferenceService final : public v1::Inference::Service {
 
   grpc::Status Generate(grpc::ServerContext* context, const v1::GenerateRequest* request,
                         v1::GenerateResponse* whole) override {
-    return ToGrpc(Relay(api_, *request, *context,
+    return ToGrpc(Serve(api_, *request, *context,
                         [&](v1::GenerateResponse part) { AppendPart(std::move(part), *whole); }));
   }
 
   grpc::Status GenerateStream(grpc::ServerContext* context, const v1::GenerateRequest* request,
                               grpc::ServerWriter<v1::GenerateResponse>* writer) override {
-    return ToGrpc(Relay(api_, *request, *context,
+    return ToGrpc(Serve(api_, *request, *context,
                         [&](const v1::GenerateResponse& part) { writer->Write(part); }));
   }
 
-  grpc::Status Tokenize(grpc::ServerContext*, const v1::TokenizeRequest* request,
+  grpc::Status Tokenize(grpc::ServerContext* context, const v1::TokenizeRequest* request,
                         v1::TokenizeResponse* response) override {
+    WEFT_REFUSE_UNLESS(api_.access.AdmitClient(CallerOf(*context)));
     const absl::StatusOr<std::vector<Token>> ids =
         request->has_chat()
             ? api_.model.EncodeChat(request->chat())
@@ -71,8 +77,9 @@ class InferenceService final : public v1::Inference::Service {
     return ToGrpc(ids.status());
   }
 
-  grpc::Status GetModel(grpc::ServerContext*, const v1::GetModelRequest*,
+  grpc::Status GetModel(grpc::ServerContext* context, const v1::GetModelRequest*,
                         v1::Model* model) override {
+    WEFT_REFUSE_UNLESS(api_.access.AdmitClient(CallerOf(*context)));
     *model = api_.model.description();
     model->set_context_tokens(api_.engine.Status().context_tokens());
     return grpc::Status::OK;
@@ -84,16 +91,23 @@ class InferenceService final : public v1::Inference::Service {
 
 class ClusterService final : public v1::Cluster::Service {
  public:
-  explicit ClusterService(const Engine& engine) : engine_(engine) {}
+  explicit ClusterService(const ApiContext& api) : api_(api) {}
 
-  grpc::Status GetStatus(grpc::ServerContext*, const v1::GetStatusRequest*,
+  grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest*,
                          v1::ClusterStatus* status) override {
-    *status = engine_.Status();
+    WEFT_REFUSE_UNLESS(api_.access.AdmitClient(CallerOf(*context)));
+    *status = api_.engine.Status();
     return grpc::Status::OK;
   }
 
+  grpc::Status DrainWorker(grpc::ServerContext* context, const v1::DrainWorkerRequest* request,
+                           v1::DrainWorkerResponse*) override {
+    WEFT_REFUSE_UNLESS(api_.access.AdmitOperator(CallerOf(*context)));
+    return ToGrpc(api_.engine.DrainWorker(request->worker(), request->force()));
+  }
+
  private:
-  const Engine& engine_;
+  const ApiContext api_;
 };
 
 struct PumpChannel final : WorkerChannel {
@@ -105,11 +119,12 @@ struct PumpChannel final : WorkerChannel {
 
 class ControlService final : public internal::Control::Service {
  public:
-  explicit ControlService(Engine& engine) : engine_(engine) {}
+  explicit ControlService(const ApiContext& api) : access_(api.access), engine_(api.engine) {}
 
   grpc::Status Attach(grpc::ServerContext* context,
                       grpc::ServerReaderWriter<internal::CoordinatorMessage,
                                                internal::WorkerMessage>* stream) override {
+    WEFT_REFUSE_UNLESS(access_.AdmitWorker(CallerOf(*context)));
     internal::WorkerMessage first;
     if (!stream->Read(&first) || !first.has_hello()) {
       return ToGrpc(InvalidArgument("a worker's first message must be its hello"));
@@ -125,25 +140,30 @@ class ControlService final : public internal::Control::Service {
   }
 
  private:
+  const Access& access_;
   Engine& engine_;
 };
 
 class TensorsService final : public internal::Tensors::Service {
  public:
-  explicit TensorsService(const ServedWeights& weights) : weights_(weights) {}
+  explicit TensorsService(const ApiContext& api)
+      : access_(api.access), weights_(api.model.weights()) {}
 
-  grpc::Status GetHeader(grpc::ServerContext*, const internal::HeaderRequest* request,
+  grpc::Status GetHeader(grpc::ServerContext* context, const internal::HeaderRequest* request,
                          internal::ModelHeader* header) override {
+    WEFT_REFUSE_UNLESS(access_.AdmitWorker(CallerOf(*context)));
     return ToGrpc(weights_.Describe(*request, *header));
   }
 
-  grpc::Status Fetch(grpc::ServerContext*, const internal::FetchRequest* request,
+  grpc::Status Fetch(grpc::ServerContext* context, const internal::FetchRequest* request,
                      grpc::ServerWriter<internal::Piece>* writer) override {
+    WEFT_REFUSE_UNLESS(access_.AdmitWorker(CallerOf(*context)));
     return ToGrpc(weights_.Fetch(
         *request, [&](const internal::Piece& piece) { return writer->Write(piece); }));
   }
 
  private:
+  const Access& access_;
   const ServedWeights& weights_;
 };
 
@@ -152,9 +172,10 @@ class TensorsService final : public internal::Tensors::Service {
 std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ApiContext& api) {
   std::vector<std::unique_ptr<grpc::Service>> services;
   services.push_back(std::make_unique<InferenceService>(api));
-  services.push_back(std::make_unique<ClusterService>(api.engine));
-  services.push_back(std::make_unique<ControlService>(api.engine));
-  services.push_back(std::make_unique<TensorsService>(api.model.weights()));
+  services.push_back(std::make_unique<ClusterService>(api));
+  services.push_back(std::make_unique<ControlService>(api));
+  services.push_back(std::make_unique<TensorsService>(api));
+  services.push_back(MakeRelayService(api.access));
   return services;
 }
 

@@ -1,6 +1,7 @@
 #include "coordinator/cluster/cluster.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/log.h"
 #include "base/status.h"
@@ -12,6 +13,10 @@ namespace {
 // A worker's death often shows first as its neighbour's broken link. This pause lets the news
 // arrive before the model is placed again, and paces the retries of a fault that persists.
 constexpr Duration kPauseAfterFailure = std::chrono::milliseconds(500);
+// Workers tend to come and go in groups.
+constexpr Duration kPauseAfterChange = std::chrono::milliseconds(100);
+// More in one outage, and the fault is not a passing one.
+constexpr int kMostFailedEpochs = 3;
 
 internal::HostExperts ToMessage(HostExperts choice) {
   if (choice == HostExperts::kGpu) return internal::HOST_EXPERTS_GPU;
@@ -23,7 +28,7 @@ void WarnOfCompromises(const Selection& selection, const std::vector<const Membe
   const Member& first = *selection.members.front();
   for (const Member* member : members) {
     if (std::ranges::count(selection.members, member) == 0) {
-      if (!member->hello.spare()) {
+      if (!member->hello.spare() && !member->is_draining) {
         LogWarning("{} gets no layers: too little memory, or too few layers", member->Label());
       }
     } else if (member->DeviceKind() != first.DeviceKind()) {
@@ -38,23 +43,6 @@ void WarnOfCompromises(const Selection& selection, const std::vector<const Membe
   }
 }
 
-void DescribeExpertLoad(const ModelSpec& spec, const Pipeline& pipeline, v1::Load& load) {
-  for (size_t i = 0; i < pipeline.members().size(); ++i) {
-    const Shard& shard = pipeline.placement().shards[i];
-    const auto& counts = pipeline.members()[i]->heartbeat.expert_tokens();
-    for (int layer = shard.layers.first; shard.owns_layers && layer < shard.layers.end(); ++layer) {
-      const std::optional<ExpertsSpec>& experts = spec.layers[layer].feed_forward.experts;
-      if (!experts) continue;
-      v1::ExpertLoad& added = *load.add_experts();
-      added.set_layer(layer);
-      const int first = (layer - shard.layers.first) * experts->count;
-      for (int at = first; at < first + experts->count; ++at) {
-        added.add_tokens(at < counts.size() ? counts[at] : 0);
-      }
-    }
-  }
-}
-
 }  // namespace
 
 Cluster::Cluster(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options)
@@ -65,6 +53,7 @@ Cluster::Cluster(const ModelSpec& spec, internal::Welcome welcome, ClusterOption
       membership_(options_.lease),
       place_at_(Time()) {
   welcome_.set_measure_seconds(ToSeconds(survey_.ProductTime(options_.expected_workers == 1)));
+  welcome_.set_exit_after_seconds(ToSeconds(options_.exit_after.value_or(Duration())));
 }
 
 Incarnation Cluster::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now) {
@@ -72,8 +61,8 @@ Incarnation Cluster::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> 
   const Incarnation incarnation = member.incarnation;
   if (const uint32_t version = member.hello.protocol_version();
       version != internal::PROTOCOL_VERSION) {
-    Dismiss(member, FailedPrecondition("{} speaks protocol {}, but the coordinator speaks {}",
-                                       member.Label(), version, int{internal::PROTOCOL_VERSION}));
+    Refuse(member, FailedPrecondition("{} speaks protocol {}, but the coordinator speaks {}",
+                                      member.Label(), version, int{internal::PROTOCOL_VERSION}));
   } else {
     internal::CoordinatorMessage message;
     *message.mutable_welcome() = welcome_;
@@ -96,6 +85,11 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
   if (message.has_model_check()) {
     OnModelCheck(*member, message.model_check(), now);
     return std::nullopt;
+  }
+  if (message.has_notice()) {
+    LogInfo("{} is draining", member->Label());
+    member->is_draining = true;
+    PlaceSoon(now);
   }
   if (message.has_link_speed()) survey_.Record(*member, message.link_speed());
   if (!pipeline_ || !pipeline_->Has(*member)) return std::nullopt;
@@ -124,16 +118,40 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
   return std::nullopt;
 }
 
+absl::Status Cluster::Drain(std::string_view name_or_address, bool force, Time now) {
+  std::vector<const Member*> named = membership_.InStageOrder();
+  std::erase_if(named, [&](const Member* member) {
+    return member->hello.name() != name_or_address && member->hello.address() != name_or_address;
+  });
+  if (named.size() != 1) {
+    return NotFound("{} workers have the name or address \"{}\"", named.size(), name_or_address);
+  }
+  Member& member = *membership_.Find(named[0]->incarnation);
+  if (force) {
+    SeeOff(member, now);
+    return absl::OkStatus();
+  }
+  const bool was_draining = std::exchange(member.is_draining, true);
+  const absl::Status fits =
+      has_served() ? SelectWithoutDraining(Candidates()).status() : absl::OkStatus();
+  if (!fits.ok()) {
+    member.is_draining = was_draining;
+    return FailedPrecondition("the others cannot do without {}: {}", member.Label(), Message(fits));
+  }
+  PlaceSoon(now);
+  return absl::OkStatus();
+}
+
 void Cluster::OnModelCheck(Member& member, const internal::ModelCheck& check, Time now) {
   if (!check.error().empty()) {
-    return Dismiss(member, FailedPrecondition("{} was refused: {}", member.Label(), check.error()));
+    return Refuse(member, FailedPrecondition("{} was refused: {}", member.Label(), check.error()));
   }
   LogInfo("{} joined", member.Label());
   member.has_model = true;
   member.speeds = check.speeds();
   // The user's own plan stands for as long as its workers do.
   const bool follows_plan = pipeline_ && membership_.epoch() == 1 && options_.placement.has_plan();
-  if (!place_at_ && !follows_plan) place_at_ = now;
+  if (!follows_plan) PlaceSoon(now);
 }
 
 void Cluster::OnLoaded(Member& member, const internal::Loaded& loaded) {
@@ -147,30 +165,39 @@ void Cluster::OnLoaded(Member& member, const internal::Loaded& loaded) {
   if (!promise_) {
     promise_ = Promise{std::ssize(pipeline_->members()), pipeline_->placement().context_tokens};
   }
+  promise_->holdings.clear();
+  for (size_t i = 0; i < pipeline_->members().size(); ++i) {
+    const Member& holder = *pipeline_->members()[i];
+    promise_->holdings.push_back(
+        {holder.incarnation, holder.hello.name(), pipeline_->placement().shards[i]});
+  }
   failure_ = absl::OkStatus();
-  failed_links_.clear();
+  outage_.reset();
+  link_faults_.Forgive();
   LogInfo("epoch {} is serving", pipeline_->epoch());
 }
 
+// A worker goes if it would make every later epoch fail in the same way.
 void Cluster::OnFault(const Member& member, const internal::Fault& fault, Time now) {
-  const Member* culprit = Blame(member, fault);
   const absl::Status cause = Unavailable("{} failed: {}", member.Label(), fault.message());
+  const Member* culprit = fault.phase() == internal::Fault::PHASE_LOADING ? &member : nullptr;
+  if (const Pipeline::LinkEnds* link = pipeline_->FindLink(fault.link_key())) {
+    const auto [from, to] = *link;
+    const LinkFaults::Remedy remedy =
+        link_faults_.Record(*from, *to, fault.unreachable() && options_.links.may_relay);
+    if (remedy == LinkFaults::Remedy::kRelay) {
+      LogWarning(
+          "{} cannot reach {}, so the coordinator will relay that link, which is slower ({})",
+          from->Label(), to->Label(), fault.message());
+      pipeline_.reset();
+      return PlaceSoon(now);
+    }
+    // Between workers that have served, it is a fault of the network, which may heal.
+    const Member* newer = to->has_served ? from : to;
+    if (remedy == LinkFaults::Remedy::kNone && !newer->has_served) culprit = newer;
+  }
   Fail(cause, now);
-  if (culprit != nullptr) Dismiss(*culprit, cause);
-}
-
-// The worker that would make every later epoch fail in the same way, if there is one.
-const Member* Cluster::Blame(const Member& reporter, const internal::Fault& fault) {
-  if (fault.phase() == internal::Fault::PHASE_LOADING) return &reporter;
-  const Pipeline::LinkEnds* link = pipeline_->FindLink(fault.link_key());
-  if (link == nullptr) return nullptr;
-  const Member& from = *link->from;
-  const Member& to = *link->to;
-  // The first time, one end may just have died. Between workers that have served, it is a fault of
-  // the network, which may heal.
-  if (failed_links_.emplace(from.incarnation, to.incarnation).second) return nullptr;
-  if (!to.has_served) return &to;
-  return from.has_served ? nullptr : &from;
+  if (culprit != nullptr) Refuse(*culprit, cause);
 }
 
 void Cluster::Lose(const Member& member, std::string_view how, Time now) {
@@ -180,19 +207,36 @@ void Cluster::Lose(const Member& member, std::string_view how, Time now) {
   } else if (!stopped_) {
     LogWarning("{}", Message(cause));
     if (!failure_.ok() && member.has_served) failure_ = cause;
-    if (!pipeline_ && !place_at_) place_at_ = now;
   }
+  if (!pipeline_) PlaceSoon(now);
   member.channel->Close();
   membership_.Remove(member.incarnation);
 }
 
-void Cluster::Dismiss(const Member& member, const absl::Status& reason) {
+void Cluster::Refuse(const Member& member, const absl::Status& reason) {
   if (!has_served()) Stop(reason);
   if (!stopped_) LogWarning("dismissed worker {}: {}", member.hello.name(), Message(reason));
+  Dismiss(member, reason);
+}
+
+void Cluster::SeeOff(const Member& member, Time now) {
+  if (pipeline_ && pipeline_->Has(member)) Fail(Unavailable("{} has left", member.Label()), now);
+  if (!stopped_) LogInfo("{} has been drained", member.Label());
+  if (!pipeline_) PlaceSoon(now);
+  Dismiss(member, absl::OkStatus());
+}
+
+void Cluster::Dismiss(const Member& member, const absl::Status& reason) {
   internal::CoordinatorMessage message;
   message.mutable_dismissal()->set_reason(Message(reason));
   member.channel->Send(std::move(message));
   membership_.Remove(member.incarnation);
+}
+
+void Cluster::GiveUp() {
+  Stop(Unavailable("the model has not been served for {} s: {}", ToSeconds(*options_.exit_after),
+                   Message(WhyNotServing())));
+  for (const Member* member : membership_.InStageOrder()) Dismiss(*member, failure_);
 }
 
 void Cluster::Fail(const absl::Status& cause, Time now) {
@@ -200,6 +244,8 @@ void Cluster::Fail(const absl::Status& cause, Time now) {
   LogError("epoch {} is over: {}", membership_.epoch(), Message(cause));
   pipeline_.reset();
   failure_ = cause;
+  if (!outage_) outage_ = Outage{now};
+  ++outage_->failed_epochs;
   place_at_ = now + kPauseAfterFailure;
 }
 
@@ -225,10 +271,36 @@ void Cluster::Advance(Time now, bool idle) {
     Lose(*stuck, fmt::format("it made no progress for {} s", ToSeconds(options_.step_timeout)),
          now);
   }
-  if (!stopped_ && place_at_ && *place_at_ <= now &&
-      (!pipeline_ || (pipeline_->loaded() && idle))) {
+  if (!stopped_ && place_at_ && *place_at_ <= now && (!pipeline_ || pipeline_->loaded())) {
     Place(now);
   }
+  for (const Incarnation incarnation : membership_.Draining()) {
+    const Member& member = *membership_.Find(incarnation);
+    const bool is_needed = place_at_ || (pipeline_ && pipeline_->Has(member) && !idle);
+    if (stopped_ || !has_served() || !is_needed) SeeOff(member, now);
+  }
+  if (!stopped_ && options_.exit_after && outage_ && IsHopeless(now, *options_.exit_after)) {
+    GiveUp();
+  }
+}
+
+// Loading has deadlines of its own, and may rightly take longer than anybody's patience.
+bool Cluster::IsHopeless(Time now, Duration patience) const {
+  const bool is_placing = place_at_ || pipeline_;
+  if (!outage_) return !is_placing;
+  return now >= outage_->start + patience &&
+         (!is_placing || outage_->failed_epochs > kMostFailedEpochs);
+}
+
+void Cluster::PlaceSoon(Time now) {
+  const Time soon = now + (has_served() ? kPauseAfterChange : Duration());
+  place_at_ = std::min(place_at_.value_or(soon), soon);
+}
+
+std::vector<const Member*> Cluster::Candidates() const {
+  std::vector<const Member*> members = membership_.InStageOrder();
+  std::erase_if(members, [](const Member* member) { return !member->has_model; });
+  return members;
 }
 
 absl::Status Cluster::CheckAllJoined(const std::vector<const Member*>& members) const {
@@ -251,24 +323,45 @@ absl::StatusOr<Selection> Cluster::Select(const std::vector<const Member*>& memb
   return selection;
 }
 
+absl::StatusOr<Selection> Cluster::SelectWithoutDraining(std::vector<const Member*> members) {
+  const bool drops_any = std::erase_if(members, std::mem_fn(&Member::is_draining)) > 0;
+  WEFT_ASSIGN_OR_RETURN(Selection selection, Select(members));
+  const int64_t context = selection.placement.context_tokens;
+  if (drops_any && pipeline_ && context < pipeline_->placement().context_tokens) {
+    return ResourceExhausted("they would hold a context of only {} tokens, not {}", context,
+                             pipeline_->placement().context_tokens);
+  }
+  return selection;
+}
+
 void Cluster::Place(Time now) {
-  std::vector<const Member*> members = membership_.InStageOrder();
-  std::erase_if(members, [](const Member* member) { return !member->has_model; });
+  const std::vector<const Member*> members = Candidates();
   // Links are timed once nobody is still timing its products on the same cores.
   if (CheckAllJoined(members).ok() && !survey_.Advance(members, now)) {
     obstacle_ = Unavailable("the links are being timed");
     return;
   }
   place_at_.reset();
-  absl::StatusOr<Selection> selection = Select(members);
+  absl::StatusOr<Selection> selection = SelectWithoutDraining(members);
+  if (!selection.ok() && has_served() && !membership_.Draining().empty()) {
+    if (pipeline_) return;
+    selection = Select(members);
+  }
   if (stopped_) return;
   obstacle_ = selection.status();
-  if (!selection.ok()) return;
+  if (!selection.ok()) {
+    if (!pipeline_ && has_served() && !outage_) outage_ = Outage{now};
+    return;
+  }
   WarnOfCompromises(*selection, members, promise_);
-  if (pipeline_ && pipeline_->members() == selection->members) return;
+  if (!pipeline_ || !std::ranges::is_permutation(pipeline_->members(), selection->members)) {
+    BeginEpoch(*std::move(selection), now);
+  }
+}
 
+void Cluster::BeginEpoch(Selection selection, Time now) {
   pipeline_.reset();
-  for (const Member* member : selection->members) {
+  for (const Member* member : selection.members) {
     membership_.Find(member->incarnation)->heartbeat.Clear();
   }
   internal::Assignment common;
@@ -277,8 +370,8 @@ void Cluster::Place(Time now) {
   common.set_host_experts(ToMessage(options_.placement.host_experts));
   // Workers wait longer than the coordinator, which can tell which of them is at fault.
   common.set_step_timeout_seconds(2 * ToSeconds(options_.step_timeout));
-  pipeline_.emplace(std::move(selection->members), std::move(selection->placement), common,
-                    options_.gpu_transport, now);
+  pipeline_.emplace(std::move(selection.members), std::move(selection.placement), common,
+                    options_.links, link_faults_, now);
 }
 
 v1::ClusterStatus::State Cluster::state() const {
@@ -298,22 +391,7 @@ v1::ClusterStatus Cluster::Status() const {
   status.set_state(state());
   status.set_detail(ValidUtf8(Message(WhyNotServing())));
   status.set_epoch(membership_.epoch());
-  if (pipeline_) {
-    for (const Member* stage : pipeline_->members()) {
-      v1::Worker& worker = *status.add_workers() = stage->Describe();
-      worker.set_loaded_bytes(stage->heartbeat.loaded_bytes());
-      worker.set_fetched_bytes(stage->heartbeat.fetched_bytes());
-      if (pipeline_->loaded() && pipeline_->SendsOnward(*stage)) {
-        worker.set_link(stage->transport == internal::TRANSPORT_NCCL ? "nccl" : "grpc");
-      }
-      worker.set_steps(stage->heartbeat.steps());
-      worker.set_sent_bytes(stage->heartbeat.sent_bytes());
-      worker.set_pages_read(stage->heartbeat.pages_read());
-      worker.set_busy_seconds(stage->heartbeat.busy_seconds());
-    }
-    pipeline_->placement().Describe(status);
-    DescribeExpertLoad(spec_, *pipeline_, *status.mutable_load());
-  }
+  if (pipeline_) pipeline_->Describe(spec_, status);
   for (const Member* member : membership_.InStageOrder()) {
     if (!pipeline_ || !pipeline_->Has(*member)) *status.add_workers() = member->Describe();
   }

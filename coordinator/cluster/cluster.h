@@ -2,8 +2,7 @@
 
 #include <memory>
 #include <optional>
-#include <set>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,12 +24,15 @@ struct ClusterOptions {
   int expected_workers = 0;
   PlacementOptions placement;
   bool mul_mat_q = true;
-  // Between two GPUs. Every other link is gRPC.
-  internal::Transport gpu_transport = internal::TRANSPORT_NCCL_OR_GRPC;
+  LinkPolicy links;
   // A worker that says nothing for this long is lost.
   Duration lease = std::chrono::seconds(4);
   // So is one that lives but makes no progress with a step, or with loading, for this long.
   Duration step_timeout = std::chrono::minutes(5);
+  // From a failure, how long requests wait if the model cannot be placed,
+  Duration grace = std::chrono::seconds(30);
+  // and how long until it stops for good and has every worker fail.
+  std::optional<Duration> exit_after;
 };
 
 // Keeps a pipeline running on whichever workers there are. No I/O and no threads.
@@ -49,8 +51,9 @@ class Cluster {
   // Returns the message's step result, if it has one that counts.
   std::optional<internal::StepResult> Receive(Incarnation incarnation,
                                               internal::WorkerMessage message, Time now);
-  // Checks the deadlines, and places the model if that is due. Workers that joined a serving
-  // cluster get their share once it is `idle`. Call it many times in a lease.
+  absl::Status Drain(std::string_view name_or_address, bool force, Time now);
+  // Checks the deadlines, and places the model if that is due. A draining worker that the others
+  // cannot do without stays until the cluster is `idle`. Call it many times in a lease.
   void Advance(Time now, bool idle);
 
   // Ends the epoch.
@@ -61,22 +64,36 @@ class Cluster {
   // Null unless requests can be served, and then why not.
   Pipeline* serving() { return pipeline_ && pipeline_->loaded() ? &*pipeline_ : nullptr; }
   absl::Status WhyNotServing() const;
-  // A placement is due or is loading.
-  bool placing() const { return place_at_ || pipeline_; }
+  // Why the last epoch failed, until another serves. OK if it ended by design.
+  absl::Status outage_cause() const { return outage_ && !stopped_ ? failure_ : absl::OkStatus(); }
+  // Whether service, while there is none, is likely to return.
+  bool IsWorthWaitingFor(Time now) const { return !stopped_ && !IsHopeless(now, options_.grace); }
   bool has_served() const { return promise_.has_value(); }
   uint64_t epoch() const { return membership_.epoch(); }
   v1::ClusterStatus Status() const;
 
  private:
+  struct Outage {
+    Time start;
+    int failed_epochs = 0;
+  };
+
+  bool IsHopeless(Time now, Duration patience) const;
+  void PlaceSoon(Time now);
   void Place(Time now);
+  void BeginEpoch(Selection selection, Time now);
+  std::vector<const Member*> Candidates() const;
   absl::Status CheckAllJoined(const std::vector<const Member*>& members) const;
   absl::StatusOr<Selection> Select(const std::vector<const Member*>& members);
+  absl::StatusOr<Selection> SelectWithoutDraining(std::vector<const Member*> members);
   void OnModelCheck(Member& member, const internal::ModelCheck& check, Time now);
   void OnLoaded(Member& member, const internal::Loaded& loaded);
   void OnFault(const Member& member, const internal::Fault& fault, Time now);
-  const Member* Blame(const Member& reporter, const internal::Fault& fault);
   void Lose(const Member& member, std::string_view how, Time now);
+  void Refuse(const Member& member, const absl::Status& reason);
+  void SeeOff(const Member& member, Time now);
   void Dismiss(const Member& member, const absl::Status& reason);
+  void GiveUp();
 
   const ModelSpec& spec_;
   const ClusterOptions options_;
@@ -87,7 +104,8 @@ class Cluster {
 
   std::optional<Time> place_at_;    // Set when the members or the pipeline have changed.
   std::optional<Promise> promise_;  // Set once it has served.
-  std::set<std::pair<Incarnation, Incarnation>> failed_links_;  // Since it last did.
+  std::optional<Outage> outage_;
+  LinkFaults link_faults_;
   Time last_advance_;
   bool stopped_ = false;
   absl::Status failure_;   // What ended the last epoch, until another serves.

@@ -22,6 +22,7 @@ v1::Worker Member::Describe() const {
   worker.set_gpu(hello.gpu());
   worker.set_threads(hello.threads());
   worker.set_spare(hello.spare());
+  worker.set_draining(is_draining);
   worker.set_memory_bytes(hello.memory_bytes());
   worker.set_host_memory_bytes(hello.host_memory_bytes());
   worker.set_multiply_adds_per_second(speeds.device().multiply_adds_per_second());
@@ -60,6 +61,14 @@ std::vector<Incarnation> Membership::Expired(Time now) const {
     if (member.lease_end <= now) expired.push_back(incarnation);
   }
   return expired;
+}
+
+std::vector<Incarnation> Membership::Draining() const {
+  std::vector<Incarnation> draining;
+  for (const auto& [incarnation, member] : members_) {
+    if (member.is_draining) draining.push_back(incarnation);
+  }
+  return draining;
 }
 
 }  // namespace weft

@@ -28,6 +28,7 @@ struct Member {
   Time lease_end;
   bool has_model = false;
   bool has_served = false;
+  bool is_draining = false;
 
   bool on_gpu() const { return !hello.gpu().empty(); }
   // Workers that agree in this compute the same bits.
@@ -58,6 +59,7 @@ class Membership {
   void Renew(Member& member, Time now) const { member.lease_end = now + lease_; }
   void RenewAll(Time now);
   std::vector<Incarnation> Expired(Time now) const;
+  std::vector<Incarnation> Draining() const;
 
   uint64_t epoch() const { return epoch_; }
   uint64_t RaiseEpoch() { return ++epoch_; }

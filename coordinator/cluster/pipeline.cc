@@ -11,12 +11,31 @@ namespace {
 // Several heartbeats.
 constexpr Duration kStaleHeartbeat = std::chrono::seconds(1);
 
-// NCCL refuses two ranks on one card, unless the user has told it that they are on two hosts.
-internal::Transport Between(const Member& a, const Member& b, internal::Transport gpu_transport) {
-  const bool share_card = a.hello.gpu_uuid() == b.hello.gpu_uuid();
+// NCCL does not encrypt, and refuses two ranks on one card. A user who insists has the last word.
+internal::Transport Between(const Member& a, const Member& b, const LinkPolicy& policy) {
+  const bool shares_card = a.hello.gpu_uuid() == b.hello.gpu_uuid();
+  const bool is_exposed = policy.encrypts && a.hello.host() != b.hello.host();
   const bool may_use_nccl =
-      a.on_gpu() && b.on_gpu() && (!share_card || gpu_transport == internal::TRANSPORT_NCCL);
-  return may_use_nccl ? gpu_transport : internal::TRANSPORT_GRPC;
+      a.on_gpu() && b.on_gpu() &&
+      (!(shares_card || is_exposed) || policy.gpu_transport == internal::TRANSPORT_NCCL);
+  return may_use_nccl ? policy.gpu_transport : internal::TRANSPORT_GRPC;
+}
+
+void DescribeExpertLoad(const ModelSpec& spec, const Pipeline& pipeline, v1::Load& load) {
+  for (size_t i = 0; i < pipeline.members().size(); ++i) {
+    const Shard& shard = pipeline.placement().shards[i];
+    const auto& counts = pipeline.members()[i]->heartbeat.expert_tokens();
+    for (int layer = shard.layers.first; shard.owns_layers && layer < shard.layers.end(); ++layer) {
+      const std::optional<ExpertsSpec>& experts = spec.layers[layer].feed_forward.experts;
+      if (!experts) continue;
+      v1::ExpertLoad& added = *load.add_experts();
+      added.set_layer(layer);
+      const int first = (layer - shard.layers.first) * experts->count;
+      for (int at = first; at < first + experts->count; ++at) {
+        added.add_tokens(at < counts.size() ? counts[at] : 0);
+      }
+    }
+  }
 }
 
 // `link` has what its two ends share.
@@ -47,11 +66,13 @@ internal::Assignment WithShard(internal::Assignment assignment, const Shard& sha
 }  // namespace
 
 Pipeline::Pipeline(std::vector<const Member*> members, Placement placement,
-                   const internal::Assignment& common, internal::Transport gpu_transport, Time now)
+                   const internal::Assignment& common, const LinkPolicy& policy,
+                   const LinkFaults& faults, Time now)
     : epoch_(common.epoch()),
       members_(std::move(members)),
       placement_(std::move(placement)),
-      gpu_transport_(gpu_transport),
+      policy_(policy),
+      faults_(faults),
       loading_(members_),
       last_progress_(now) {
   WEFT_CHECK(placement_.shards.size() == members_.size() && placement_.shards.front().owns_layers);
@@ -97,7 +118,8 @@ void Pipeline::Connect(size_t from, size_t to, internal::Neighbour& dialled,
                        internal::Neighbour& accepted) {
   internal::Neighbour link;
   link.set_link_key(fmt::format("{:016x}{:016x}", RandomBits(), RandomBits()));
-  link.set_transport(Between(*members_[from], *members_[to], gpu_transport_));
+  link.set_relayed(faults_.IsRelayed(*members_[from], *members_[to]));
+  if (!link.relayed()) link.set_transport(Between(*members_[from], *members_[to], policy_));
   dialled = Introduce(*members_[to], link);
   accepted = Introduce(*members_[from], link);
   links_[link.link_key()] = {members_[from], members_[to]};
@@ -111,8 +133,30 @@ Pipeline::~Pipeline() {
 
 bool Pipeline::Has(const Member& member) const { return std::ranges::count(members_, &member) > 0; }
 
-bool Pipeline::SendsOnward(const Member& member) const {
-  return stages_.size() > 1 || &member != members_.front();
+std::string Pipeline::OnwardLink(size_t member) const {
+  const auto next = std::ranges::upper_bound(stages_, member, {}, &Stage::owner);
+  size_t peer = std::prev(next)->owner;
+  if (peer == member) peer = next == stages_.end() ? 0 : next->owner;
+  if (peer == member || !loaded()) return "";
+  if (faults_.IsRelayed(*members_[member], *members_[peer])) return "relay";
+  return members_[member]->transport == internal::TRANSPORT_NCCL ? "nccl" : "grpc";
+}
+
+void Pipeline::Describe(const ModelSpec& spec, v1::ClusterStatus& status) const {
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const internal::Heartbeat& heartbeat = members_[i]->heartbeat;
+    v1::Worker& worker = *status.add_workers() = members_[i]->Describe();
+    worker.set_link(OnwardLink(i));
+    worker.set_loaded_bytes(heartbeat.loaded_bytes());
+    worker.set_fetched_bytes(heartbeat.fetched_bytes());
+    worker.set_kept_bytes(heartbeat.kept_bytes());
+    worker.set_steps(heartbeat.steps());
+    worker.set_sent_bytes(heartbeat.sent_bytes());
+    worker.set_pages_read(heartbeat.pages_read());
+    worker.set_busy_seconds(heartbeat.busy_seconds());
+  }
+  placement_.Describe(status);
+  DescribeExpertLoad(spec, *this, *status.mutable_load());
 }
 
 const Pipeline::LinkEnds* Pipeline::FindLink(const std::string& key) const {

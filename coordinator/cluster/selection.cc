@@ -96,12 +96,16 @@ absl::StatusOr<Selection> SelectBest(const ModelSpec& spec, const Members& membe
        ++spares) {
     int64_t last_context = 0;
     for (Members kept = WithSpares(members, spares); !kept.empty(); DropSmallest(kept)) {
-      std::optional<Placement> placement = TryPlacement(spec, Capacities(kept), options, links);
+      Succession next = Succeed(promise.holdings, kept);
+      PlacementOptions following = options;
+      following.previous = std::move(next.plan);
+      std::optional<Placement> placement =
+          TryPlacement(spec, Capacities(next.members), following, links);
       const int64_t context = placement ? placement->context_tokens : 0;
       // The worker that went was of use, and those that are left are no smaller.
       if (context < std::exchange(last_context, context)) break;
       if (!placement) continue;
-      Selection selection = InShardOrder(kept, *std::move(placement));
+      Selection selection = InShardOrder(next.members, *std::move(placement));
       if (context >= promise.context_tokens) return selection;
       if (!closest || context > closest->placement.context_tokens) closest = std::move(selection);
     }

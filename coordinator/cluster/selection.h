@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/cluster/membership.h"
+#include "coordinator/cluster/succession.h"
 #include "coordinator/placement/placement.h"
 
 namespace weft {
@@ -15,15 +16,15 @@ struct Selection {
   Placement placement;
 };
 
-// What a cluster had when it first served, and tries to keep.
+// What a cluster tries to keep: what it had when it first served, and its latest placement.
 struct Promise {
   int64_t workers = 0;
   int64_t context_tokens = 0;
+  std::vector<Holding> holdings;
 };
 
-// In both functions, the order of `members` is kept unless another is faster.
-
-// For the first start: every worker but the spares, or else the reason why not.
+// For the first start: every worker but the spares, in this order unless another is faster, or
+// else the reason why not.
 absl::StatusOr<Selection> SelectAll(const ModelSpec& spec,
                                     const std::vector<const Member*>& members,
                                     const PlacementOptions& options, const LinkSpeeds& links);

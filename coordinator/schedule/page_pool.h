@@ -72,7 +72,7 @@ class PagePool {
   Age AgeOf(int32_t id) const { return {pages_[id].last_step, -pages_[id].prefix.pages, id}; }
   void Rest(int32_t id);
 
-  const int32_t size_;
+  int32_t size_;
   std::vector<Page> pages_;  // Those that were ever used. The others need not become resident.
   Index index_;
   // A page without holders is in one of these three.

@@ -23,6 +23,17 @@ int64_t CountRequests(const Roster::Sequences& sequences, Predicate counts) {
 
 }  // namespace
 
+void Roster::StartOver(int slots, int pages) {
+  Roster next;
+  next.page_count_ = pages;
+  next.slots_ = IdPool(slots);
+  next.pages_ = PagePool(pages);
+  next.queued_.merge(queued_);
+  next.queued_.merge(running_);
+  for (auto& [id, sequence] : next.queued_) sequence.Forget();
+  *this = std::move(next);
+}
+
 void Roster::Enqueue(SequenceId id, Sequence sequence) {
   if (empty()) peak_pages_ = 0;
   queued_.emplace(id, std::move(sequence));
@@ -58,10 +69,10 @@ void Roster::Rebranch(RequestId id, std::span<const Branch::Child> children) {
 }
 
 // In order of arrival.
-void Roster::Admit() {
+void Roster::Admit(const std::set<RequestId>& held) {
   for (auto next = queued_.begin(); next != queued_.end();) {
     const auto entry = next++;
-    if (entry->second.awaits_order()) continue;
+    if (entry->second.awaits_order() || held.contains(entry->first.request)) continue;
     if (slots_.available() == 0 && !FreeSlotFor(entry->first.request)) return;
     if (!TryToPlace(entry->first.request, entry->second)) return;
     running_.insert(queued_.extract(entry));

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -31,8 +32,8 @@ class Roster {
  public:
   using Sequences = std::map<SequenceId, Sequence>;
 
-  explicit Roster(const StepLimits& limits)
-      : page_count_(limits.pages), slots_(limits.slots), pages_(limits.pages) {}
+  // Queues every sequence, with nothing in the cache, for this many empty slots and pages.
+  void StartOver(int slots, int pages);
 
   void Enqueue(SequenceId id, Sequence sequence);
   // Either may have ended already.
@@ -41,8 +42,9 @@ class Roster {
   // For a request whose sequences all await an order.
   void Rebranch(RequestId id, std::span<const Branch::Child> children);
 
-  // Lets in as many queued sequences as fit. They may be in any step that is planned from now on.
-  void Admit();
+  // Lets in as many queued sequences as fit, but for those of the requests that are `held`.
+  // They may be in any step that is planned from now on.
+  void Admit(const std::set<RequestId>& held);
   // Finds a page for a running sequence's next token. It may pre-empt younger ones.
   bool Grow(SequenceId id);
   // Pre-empts the youngest running sequence that awaits an order, if there is one.
@@ -53,6 +55,7 @@ class Roster {
   // The ids of its open sequences.
   std::vector<SequenceId> Of(RequestId id) const;
   Sequences& running() { return running_; }
+  const Sequences& queued() const { return queued_; }
   PagePool& pages() { return pages_; }
   bool empty() const { return running_.empty() && queued_.empty(); }
   // Those of which no sequence is running.
@@ -72,9 +75,9 @@ class Roster {
   void Preempt(Sequences::iterator entry);
   void Vacate(Sequence& sequence);
 
-  const int64_t page_count_;
-  IdPool slots_;
-  PagePool pages_;
+  int64_t page_count_ = 0;
+  IdPool slots_{0};
+  PagePool pages_{0};
   Sequences queued_;
   Sequences running_;
   uint64_t completed_step_ = 0;

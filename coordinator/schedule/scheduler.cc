@@ -24,8 +24,47 @@ absl::Status CheckLogitBytes(const Request& request, int64_t max_tokens, int voc
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options), roster_(options.limits) {}
+std::vector<Update> Scheduler::Suspend(const absl::Status& failure) {
+  std::set<RequestId> involved;
+  for (const std::vector<Participant>& step : std::exchange(in_flight_, {})) {
+    for (const Participant& participant : step) involved.insert(participant.id.request);
+  }
+  roster_.StartOver(0, 0);
+  planned_steps_ = 0;
+  computed_tokens_ = 0;
+  std::vector<Update> errors;
+  for (const RequestId id : involved) {
+    if (failure.ok() || !Has(id) || !suspects_.Strike(id)) continue;
+    Remove(id);
+    errors.push_back(
+        {.id = id,
+         .error = Internal("workers failed {} times in a row while they computed this request; "
+                           "the last time, {}",
+                           Suspects::kMostStrikes, Message(failure))});
+  }
+  return errors;
+}
+
+std::vector<Update> Scheduler::Resume(const SchedulerOptions& options) {
+  options_ = options;
+  roster_.StartOver(options.limits.slots, options.limits.pages);
+  std::vector<Update> errors;
+  for (const auto& [id, sequence] : roster_.queued()) {
+    const absl::Status fits = CheckFits(sequence);
+    if (fits.ok() || (!errors.empty() && errors.back().id == id.request)) continue;
+    errors.push_back({.id = id.request, .error = fits});
+  }
+  for (const Update& error : errors) Remove(error.id);
+  roster_.Admit(suspects_.Held());
+  return errors;
+}
+
+// A request from an earlier epoch may have been promised more than this pool holds.
+absl::Status Scheduler::CheckFits(const Sequence& sequence) const {
+  const int64_t pool = int64_t{options_.limits.pages} * kPageTokens;
+  if (sequence.TokensToHold() <= pool) return absl::OkStatus();
+  return Unavailable("the workers that are left hold a context of only {} tokens", pool);
+}
 
 absl::Status Scheduler::Add(RequestId id, Request request) {
   const int64_t room = options_.context_tokens - std::ssize(request.prompt);
@@ -50,6 +89,7 @@ absl::Status Scheduler::Add(RequestId id, Request request) {
 
 void Scheduler::Remove(RequestId id) {
   roster_.Remove(id);
+  suspects_.Clear(id);
   std::erase_if(orders_due_, [&](SequenceId due) { return due.request == id; });
 }
 
@@ -57,6 +97,7 @@ void Scheduler::Obey(RequestId id, const Order& order) {
   if (const auto* end = std::get_if<End>(&order)) {
     orders_due_.erase({id, end->sequence});
     roster_.Remove(SequenceId{id, end->sequence});
+    suspects_.Clear(id);
   } else if (const auto* allow = std::get_if<Allow>(&order)) {
     const SequenceId sequence = {id, allow->sequence};
     if (orders_due_.erase(sequence) > 0) roster_.Find(sequence)->Allow(allow->mask);
@@ -66,14 +107,14 @@ void Scheduler::Obey(RequestId id, const Order& order) {
 }
 
 std::optional<internal::StepPlan> Scheduler::Plan() {
-  roster_.Admit();
+  roster_.Admit(suspects_.Held());
   if (std::ssize(in_flight_) >= options_.limits.steps_in_flight) return std::nullopt;
   Draft draft = Fill();
   while (draft.participants.empty()) {
     // If nothing else can happen, beams that have had their turn hold what the others need.
     const bool stuck = in_flight_.empty() && orders_due_.empty();
     if (!stuck || !roster_.PreemptOneThatWaits()) return std::nullopt;
-    roster_.Admit();
+    roster_.Admit(suspects_.Held());
     draft = Fill();
   }
   ++planned_steps_;
@@ -179,6 +220,8 @@ absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult res
     Update& update = updates.emplace_back(sequence->Complete(expected, outputs));
     update.id = id.request;
     update.sequence = id.index;
+    suspects_.Clear(id.request);
+    if (!update.finished()) update.error.Update(CheckFits(*sequence));
     if (!update.error.ok()) {
       Remove(id.request);
     } else if (update.finished()) {

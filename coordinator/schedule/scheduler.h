@@ -11,6 +11,7 @@
 #include "coordinator/schedule/request.h"
 #include "coordinator/schedule/roster.h"
 #include "coordinator/schedule/sequence.h"
+#include "coordinator/schedule/suspects.h"
 #include "model/footprint.h"
 #include "weft/internal/step.pb.h"
 #include "weft/v1/cluster.pb.h"
@@ -26,11 +27,18 @@ struct SchedulerOptions {
   int max_queued = 1;
 };
 
-// Decides what each step of one epoch computes. It emits plans and later takes their results, in
-// order. No I/O and no threads.
+// Decides what each step computes. It emits plans and later takes their results, in order. Its
+// requests outlast an epoch, as if they had all been pre-empted. No I/O and no threads.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerOptions& options);
+  // It starts suspended, or else resumed.
+  Scheduler() = default;
+  explicit Scheduler(const SchedulerOptions& options) { Resume(options); }
+
+  // The epoch is over, by a `failure` or else by design. Until it resumes, requests may only be
+  // removed or given orders. Both return the errors of those that cannot go on.
+  std::vector<Update> Suspend(const absl::Status& failure);
+  std::vector<Update> Resume(const SchedulerOptions& options);
 
   absl::Status Add(RequestId id, Request request);
   // Nothing more is planned or reported for it. The request may have ended already.
@@ -69,11 +77,13 @@ class Scheduler {
   void AddPrefills(Draft& draft);
   void Append(Draft& draft, SequenceId id, Sequence& sequence);
   void AwaitOrder(SequenceId id, Guidance guidance);
+  absl::Status CheckFits(const Sequence& sequence) const;
   int Groups() const { return std::min(options_.steps_at_once, options_.limits.steps_in_flight); }
   uint64_t completed_steps() const { return planned_steps_ - in_flight_.size(); }
 
-  const SchedulerOptions options_;
+  SchedulerOptions options_;
   Roster roster_;
+  Suspects suspects_;
   std::set<SequenceId> orders_due_;  // For beams, their first sequence stands for all.
   std::deque<std::vector<Participant>> in_flight_;
   uint64_t planned_steps_ = 0;

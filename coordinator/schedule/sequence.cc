@@ -67,7 +67,7 @@ void Sequence::SharePrefix(PagePool& pool) {
   cache_ = {.computed = match.prefix.pages * kPageTokens,
             .pages = std::move(match.pages),
             .published = match.prefix};
-  if (last_step_ == 0) cached_tokens_ = computed();
+  if (last_step_ == 0 && !displaced_) cached_tokens_ = computed();
 }
 
 void Sequence::Fork(const Sequence& sibling, int64_t count, PagePool& pool) {
@@ -93,6 +93,14 @@ void Sequence::Evict(PagePool& pool) {
   ReleasePageToCopy(pool);
   displaced_ |= slot().has_value();
   cache_ = {};
+}
+
+void Sequence::Forget() {
+  displaced_ |= slot().has_value();
+  cache_ = {};
+  unknown_ = 0;
+  last_step_ = 0;
+  next_to_score_ = next_to_report_;
 }
 
 void Sequence::ReleasePageToCopy(PagePool& pool) {
@@ -160,6 +168,7 @@ Update Sequence::Complete(const Expectation& expected, std::span<internal::Outpu
   for (internal::OutputResult& output : outputs.first(expected.scores)) {
     update.scored.push_back(std::move(*output.mutable_token()));
   }
+  next_to_report_ += expected.scores;
   if (expected.ends) update.finish = v1::FINISH_REASON_LENGTH;
   if (!expected.sample) return update;
 

@@ -68,6 +68,12 @@ class Sequence {
   void Publish(int64_t computed, PagePool& pool);
   // Gives back its pages, and forgets its slot and all that was computed.
   void Evict(PagePool& pool);
+  // The workers have lost all that they had of it, the steps in flight included.
+  void Forget();
+  // How many tokens the cache must hold for its next step.
+  int64_t TokensToHold() const {
+    return known() + (awaits_order_ && guidance() == Guidance::kBeams ? 1 : 0);
+  }
 
   // Writes its part of a step: the next `count` tokens, at most Gap().
   Expectation Plan(uint64_t step, int64_t count, PagePool& pool, internal::SequenceStep& plan);
@@ -95,6 +101,7 @@ class Sequence {
   int64_t max_tokens_;
   std::vector<Token> tokens_;  // The truth: workers hold nothing that cannot be rebuilt from it.
   int64_t next_to_score_;
+  int64_t next_to_report_ = next_to_score_;  // Those between are in flight.
   TokenMask mask_;
   bool awaits_order_ = false;
 

@@ -46,9 +46,16 @@ class StreamBackend final : public CudaBackend {
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override { return stream_->Allocate(bytes); }
 
   absl::StatusOr<Weights> LoadWeights(const WeightShape& shape, WeightSource source) override {
-    reads_host_ |= shape.residence == Residence::kHost;
-    return multiplier_.Load(shape, source);
+    WEFT_ASSIGN_OR_RETURN(Weights weights, multiplier_.Load(shape, source));
+    Borrow(weights);
+    return weights;
   }
+
+  void Borrow(const Weights& weights) override {
+    reads_host_ |= weights.shape.residence == Residence::kHost;
+  }
+
+  absl::Status Finish() override { return stream_->Finish(); }
 
   void Upload(std::span<const std::byte> host, void* device) override {
     stream_->Upload(host, device);

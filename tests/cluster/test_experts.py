@@ -1,9 +1,9 @@
 """Experts on other workers and in host memory: the same bits wherever they are, and no hang."""
 
 import json
+import re
 import signal
 
-import grpc
 import numpy as np
 import pytest
 
@@ -141,6 +141,14 @@ def test_a_second_step_computes_while_the_first_waits(processes, model, tmp_path
         assert len(api.ids_of(response.result())) == 1
 
 
+def assert_survives(server, request, victim, fault):
+    stream = server.ready().stream(request)
+    first = next(stream)
+    victim.send_signal(fault)
+    assert [first, *stream] == list(server.stream(request))
+    assert server.status().epoch > 1
+
+
 @pytest.mark.parametrize(
     ("fault", "flags", "cause"),
     [
@@ -153,13 +161,8 @@ def test_a_second_step_computes_while_the_first_waits(processes, model, tmp_path
 def test_a_lost_expert_worker_is_named(processes, model, alone, fault, flags, cause, tmp_path):
     server = processes.expect(model, 3, *plan(tmp_path, owner(7, 1), helper(1), helper(5)), *flags)
     workers = {name: processes.join(server.address, name) for name in "abc"}
-    stream = server.ready().stream(api.request([5], 4000))
-    next(stream)
-    workers["c"].send_signal(fault)
-    with pytest.raises(grpc.RpcError) as caught:
-        list(stream)
-    assert "worker c at " in caught.value.details()
-    assert cause in caught.value.details()
+    assert_survives(server, api.request([5], 400, logprobs=1), workers["c"], fault)
+    assert re.search(f"worker c at .*{cause}", server.process.log())
     api.assert_same(server.ready().generate(SUBJECT), alone)
 
 
@@ -225,12 +228,7 @@ def test_nccl_survives_a_frozen_expert_worker(emulated, gpu_model, on_one_gpu, t
         emulated.join(server.address, name, "--device", f"cuda:{i}", prefix=gpus)
         for i, name in enumerate("abc")
     ]
-    stream = server.ready().stream(api.request([5], 500))
-    next(stream)
-    workers[1].send_signal(signal.SIGSTOP)
-    with pytest.raises(grpc.RpcError) as caught:
-        list(stream)
-    assert "worker b at " in caught.value.details()
+    assert_survives(server, api.request([5], 30, logprobs=1), workers[1], signal.SIGSTOP)
     api.assert_same(server.ready().generate(GPU_SUBJECT), on_one_gpu)
 
 

@@ -4,7 +4,6 @@ import re
 import shutil
 import signal
 
-import grpc
 import numpy as np
 import pytest
 
@@ -106,13 +105,12 @@ def test_one_worker_cannot_load_the_library(emulated, model, expected, tmp_path)
 )
 def test_the_survivors_link_up_again(emulated, model, expected, fault, victim):
     server, workers = start(emulated, model, "--link", "nccl", "--lease", 2, a=[], b=[], c=[])
-    stream = server.ready().stream(api.request(random_tokens(900, seed=2), 100))
+    request = api.request(random_tokens(200, seed=2), 10, logprobs=1)
+    reply = server.ready().inference.Generate.future(request)
     wait_until(lambda: server.status().load.steps > 1)
     workers[victim].send_signal(fault)
-    with pytest.raises(grpc.RpcError) as caught:
-        list(stream)
-    assert f"worker {victim} at " in caught.value.details()
-    assert bits_of(server.ready()) == expected
+    assert reply.result() == server.generate(request)
+    assert bits_of(server) == expected
     assert links_of(server) == ["nccl", "grpc"]
 
 
@@ -127,8 +125,10 @@ def test_the_users_interface_stands(emulated, model, tmp_path):
 
 def test_the_interface_leads_to_the_other_host(emulated, model, two_hosts):
     """The local worker joins by loopback, which its neighbour cannot reach."""
-    remote = emulated.join("192.0.2.1:7070", "remote", "--device", "cuda:1", prefix=two_hosts[1])
-    cluster = ("--grpc", "0.0.0.0:7070", "--local-workers", 1, "--expect-workers", 1)
+    remote = emulated.join(
+        "192.0.2.1:7070", "remote", "--device", "cuda:1", "--insecure", prefix=two_hosts[1]
+    )
+    cluster = ("--grpc", "0.0.0.0:7070", "--insecure", "--local-workers", 1, "--expect-workers", 1)
     flags = (*FLAGS, *cluster, "--device", "cuda", "--link", "nccl", "--raw", "-n", 2, "the")
     run = emulated.start("run", "-m", model, *flags, prefix=two_hosts[0])
     assert run.wait(PATIENCE) == 0

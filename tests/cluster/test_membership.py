@@ -1,6 +1,5 @@
-"""Workers join in any order, and a lost one is an error that names it."""
+"""Workers join in any order, and a cluster that cannot form says why."""
 
-import json
 import os
 import shutil
 import signal
@@ -12,7 +11,7 @@ import pytest
 from tests.support import api
 from tests.support.processes import PATIENCE, is_running, wait_until
 from tests.support.program import output_of, refusal_of
-from tests.support.proxy import Proxy, free_address
+from tests.support.proxy import free_address
 from tests.support.tiny_model import TinyModel
 
 SHORT = api.request("the", 12)
@@ -54,73 +53,11 @@ def test_a_worker_that_joins_later_gets_a_share(processes, tiny, expected):
     assert server.generate(SHORT) == expected
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
-@pytest.mark.parametrize("victim", ["a", "b", "c"])
-def test_a_lost_worker_ends_streams_with_its_name(processes, tiny, expected, fault, victim):
-    server = processes.expect(tiny, 3, "--lease", 2)
-    workers = {name: processes.join(server.address, name) for name in "abc"}
-    stream = server.ready().stream(ENDLESS)
-    next(stream)
-    workers[victim].send_signal(fault)
-    assert f"worker {victim} at " in unavailable(lambda: list(stream))
-    # The other two can hold the model.
-    assert server.ready().generate(SHORT) == expected
-    assert victim not in layers_of(server)
-
-
-def start_pair_that_need_each_other(processes, tiny):
-    needed = output_of("plan", "-m", tiny, "--devices", "2xcpu:1GiB", "--ctx", 32768, "--json")
-    budget = max(
-        worker["weight_bytes"] + worker["cache_bytes"] + worker["scratch_bytes"]
-        for worker in json.loads(needed)["workers"]
-    )
-    server = processes.expect(tiny, 2, "--ctx", 32768)
-
-    def join(name, *flags):
-        return processes.join(server.address, name, "--memory", budget, *flags)
-
-    workers = [join("a"), join("b")]
-    return server.ready(), workers, join
-
-
-def test_service_returns_with_a_worker(processes, tiny, expected):
-    server, workers, join = start_pair_that_need_each_other(processes, tiny)
-    workers[1].kill()
-    wait_until(lambda: "does not fit" in server.status().detail)
-    assert not server.healthy()
-    for _ in range(5):
-        assert "worker b at " in unavailable(lambda: server.generate(SHORT))
-    join("b")
-    assert server.ready().generate(SHORT) == expected
-    assert server.status().epoch == 2
-
-
-def test_a_spare_stands_in(processes, tiny, expected):
-    server, workers, join = start_pair_that_need_each_other(processes, tiny)
-    join("spare", "--spare")
-    wait_until(lambda: layers_of(server).get("spare") == 0)
-    workers[0].kill()
-    wait_until(lambda: layers_of(server).get("spare"))
-    assert server.generate(SHORT) == expected
-
-
-def test_a_cut_link_is_an_error_and_never_a_normal_finish(processes, tiny, expected):
-    server, inner = processes.expect(tiny, 2), free_address()
-    with Proxy(inner) as proxy:
-        processes.join(server.address, "a")
-        processes.join(server.address, "b", "--listen", inner, "--advertise", proxy.address)
-        stream = server.ready().stream(ENDLESS)
-        next(stream)
-        proxy.cut()
-        assert "link with worker" in unavailable(lambda: list(stream))
-        assert server.ready().generate(SHORT) == expected
-
-
-def test_an_unreachable_worker_stops_the_start(processes, tiny):
+def test_an_unreachable_worker_stops_a_start_without_relays(processes, tiny):
     with socket.socket() as unserved:
         unserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unserved.getsockname()[1]}"
-        server = processes.expect(tiny, 2)
+        server = processes.expect(tiny, 2, "--no-relay")
         processes.join(server.address, "a")
         processes.join(server.address, "b", "--advertise", address)
         last_line = server.process.failure().splitlines()[-1]
@@ -157,7 +94,7 @@ def test_a_wrong_copy_cannot_stop_a_serving_cluster(processes, tiny, wrong_copy,
 
 def test_a_model_that_is_overwritten_stops_answering(processes, tiny, wrong_copy, expected):
     path = shutil.copy(tiny, wrong_copy.with_name("served.gguf"))
-    server = processes.serve(path)
+    server = processes.serve(path, "--grace", 0)
     os.utime(path)
     assert server.generate(SHORT) == expected
     shutil.copy(wrong_copy, path)
@@ -175,7 +112,7 @@ def test_a_plan_and_a_deleted_file_do_not_hold_up_recovery(processes, tiny, tmp_
 
 
 def test_a_newcomer_that_cannot_be_linked_goes_alone(processes, tiny, expected):
-    server = processes.serve(tiny, "--memory", "1GiB")
+    server = processes.serve(tiny, "--memory", "1GiB", "--no-relay")
     bad = processes.join(server.address, "bad", "--advertise", free_address())
     assert "link with worker bad" in bad.failure()
     assert server.generate(SHORT) == expected
@@ -220,8 +157,8 @@ def test_a_taken_port_is_refused(server, tiny):
 
 def test_a_worker_on_another_host(processes, tiny, two_hosts):
     flags = ("--raw", "-n", 12, "--temperature", 0, "--ignore-eos", "--log-level", "error", "the")
-    worker = processes.join("192.0.2.1:7070", "remote", prefix=two_hosts[1])
-    cluster = ("--grpc", "0.0.0.0:7070", "--expect-workers", 1)
+    worker = processes.join("192.0.2.1:7070", "remote", "--insecure", prefix=two_hosts[1])
+    cluster = ("--grpc", "0.0.0.0:7070", "--insecure", "--expect-workers", 1)
     run = processes.start("run", "-m", tiny, *cluster, *flags, prefix=two_hosts[0])
     assert run.wait(PATIENCE) == 0
     assert "loaded layers" in worker.log()

@@ -1,7 +1,8 @@
 add_subdirectory(text)
 
 weft_test(coordinator_test
-  SOURCES cluster_test.cc pipeline_test.cc scheduler_simulation_test.cc scheduler_test.cc
+  SOURCES cluster_test.cc engine_simulation_test.cc pipeline_test.cc
+    scheduler_simulation_test.cc scheduler_test.cc
     survey_test.cc
   LIBRARIES weft_engine)
 

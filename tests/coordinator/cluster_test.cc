@@ -194,15 +194,13 @@ TEST_F(ClusterTest, NothingFromAnEarlierEpochCounts) {
   EXPECT_FALSE(cluster_.Receive(b.incarnation, late, now_));
 }
 
-TEST_F(ClusterTest, ANewcomerWaitsForIdlenessAndGoesIfItCannotBeLinked) {
+TEST_F(ClusterTest, ANewcomerGetsAShareUnderLoadAndGoesIfItCannotBeLinked) {
   const auto [a, b] = Serve();
   idle_ = false;
   FakeWorker& c = Join("c");
-  Pass(seconds(10));
-  EXPECT_FALSE(c.last.has_assignment());
-  idle_ = true;
   Pass(seconds(1));
-  Report(b, cluster_.epoch(), internal::Fault::PHASE_DIALLING);
+  ASSERT_EQ(c.last.assignment().stage(), 1);
+  Report(a, cluster_.epoch(), internal::Fault::PHASE_DIALLING);
   EXPECT_FALSE(c.last.has_dismissal());
   Pass(seconds(1));
   Report(c, cluster_.epoch(), internal::Fault::PHASE_ACCEPTING);
@@ -210,6 +208,73 @@ TEST_F(ClusterTest, ANewcomerWaitsForIdlenessAndGoesIfItCannotBeLinked) {
   Pass(seconds(1));
   FinishLoading();
   EXPECT_EQ(cluster_.serving()->members().size(), 2);
+}
+
+TEST_F(ClusterTest, ASpareTakesOverExactlyWhatWasLost) {
+  const auto [a, b] = Serve();
+  const FakeWorker& spare = Join("z", 300, /*spare=*/true);
+  cluster_.Leave(a.incarnation, now_);
+  Pass(seconds(1));
+  EXPECT_EQ(spare.last.assignment().first_layer(), 0);
+  EXPECT_EQ(b.last.assignment().first_layer(), 2);
+}
+
+TEST(Succession, TheNeighboursOfLostStagesShareTheirLayers) {
+  Member members[5];
+  std::vector<Holding> last;
+  for (int i = 0; i < 5; ++i) {
+    members[i].incarnation = i + 1;
+    // The fourth is an expert worker of the third.
+    last.push_back(
+        {members[i].incarnation, "old", {.layers = {10 * (i - i / 3), 10}, .owns_layers = i != 3}});
+  }
+  const auto layers_of = [&](std::vector<const Member*> left) {
+    std::vector<int> layers;
+    for (const PlannedWorker& entry : Succeed(last, std::move(left)).plan)
+      layers.push_back(entry.layers);
+    return layers;
+  };
+  EXPECT_EQ(layers_of({&members[4], &members[3], &members[2], &members[0]}),
+            (std::vector{15, 15, 0, 10}));
+  EXPECT_EQ(layers_of({&members[1], &members[3]}), (std::vector{20, 20}));
+  EXPECT_EQ(layers_of({&members[2]}), std::vector{40});
+}
+
+TEST_F(ClusterTest, ADrainingWorkerThatIsNeededStaysUntilIdlenessOrAReplacement) {
+  const auto [a, b] = Serve();
+  EXPECT_ERROR(cluster_.Drain("b", /*force=*/false, now_), "cannot do without worker b");
+  idle_ = false;
+  internal::WorkerMessage notice;
+  notice.mutable_notice();
+  cluster_.Receive(b.incarnation, notice, now_);
+  Pass(seconds(100));
+  EXPECT_OK(cluster_.WhyNotServing());
+  const FakeWorker& c = Join("c");
+  Pass(seconds(1));
+  EXPECT_TRUE(b.last.has_dismissal() && b.last.dismissal().reason().empty());
+  FinishLoading();
+  EXPECT_OK(cluster_.WhyNotServing());
+
+  cluster_.Receive(c.incarnation, notice, now_);
+  idle_ = true;
+  Pass(seconds(1));
+  EXPECT_TRUE(c.last.has_dismissal());
+  EXPECT_ERROR(cluster_.WhyNotServing(), "worker c at c:1 has left");
+}
+
+TEST_F(ClusterTest, RequestsWaitOutTheGraceAndAnyLoadButNotEndlessFailures) {
+  const auto [a, b] = Serve();
+  cluster_.Leave(b.incarnation, now_);
+  Pass(seconds(29));
+  EXPECT_TRUE(cluster_.IsWorthWaitingFor(now_));
+  Pass(seconds(2));
+  EXPECT_FALSE(cluster_.IsWorthWaitingFor(now_));
+  Join("c");
+  for (int failures = 1; failures <= 4; ++failures) {
+    Pass(seconds(50));
+    EXPECT_EQ(cluster_.IsWorthWaitingFor(now_), failures <= 3);
+    Report(a, cluster_.epoch(), internal::Fault::PHASE_RUNNING);
+  }
 }
 
 TEST_F(ClusterTest, WorkersThatHaveServedOutliveABadNetwork) {

@@ -25,7 +25,8 @@ class PipelineTest : public ::testing::Test {
       placement.shards.push_back(
           {.layers = {std::min(i, 1), 1}, .owns_layers = i < 2, .experts = {{shares[i]}}});
     }
-    pipeline_.emplace(members, placement, internal::Assignment(), internal::TRANSPORT_GRPC, Time());
+    pipeline_.emplace(members, placement, internal::Assignment(), LinkPolicy(), LinkFaults(),
+                      Time());
     for (const Member& member : members_) pipeline_->MarkLoaded(member);
     internal::StepPlan plan;
     plan.set_step(1);
@@ -41,6 +42,24 @@ class PipelineTest : public ::testing::Test {
   std::shared_ptr<Recorder> channels_[4];
   std::optional<Pipeline> pipeline_;
 };
+
+TEST_F(PipelineTest, UnderTlsNcclStaysWithinAHostUnlessItIsAskedFor) {
+  for (int i = 0; i < 4; ++i) {
+    members_[i].hello.set_gpu("a GPU");
+    members_[i].hello.set_gpu_uuid(std::to_string(i));
+    members_[i].hello.set_host(i == 0 ? "far" : "near");
+  }
+  const auto owner_under = [&](const LinkPolicy& policy) {
+    const Pipeline pipeline(pipeline_->members(), pipeline_->placement(), {}, policy, {}, Time());
+    return channels_[1]->got.back().assignment();
+  };
+  EXPECT_EQ(owner_under({}).next().transport(), internal::TRANSPORT_NCCL_OR_GRPC);
+  const internal::Assignment encrypted = owner_under({.encrypts = true});
+  EXPECT_EQ(encrypted.next().transport(), internal::TRANSPORT_GRPC);
+  EXPECT_EQ(encrypted.expert_workers(0).to().transport(), internal::TRANSPORT_NCCL_OR_GRPC);
+  EXPECT_EQ(owner_under({internal::TRANSPORT_NCCL, true}).next().transport(),
+            internal::TRANSPORT_NCCL);
+}
 
 TEST_F(PipelineTest, ExpertWorkersAreLinkedToTheirOwnerOnly) {
   const internal::Assignment& owner = AssignmentOf(1);

@@ -232,7 +232,7 @@ def test_an_overlong_prompt_gets_a_400_even_in_a_stream(server, client):
 
 
 def test_a_later_failure_makes_the_client_raise(processes, tiny):
-    server = processes.serve(tiny)
+    server = processes.serve(tiny, "--grace", 0)
     stream = rest.client_of(server).completions.create(
         model="any", prompt="a", stream=True, max_tokens=30000, extra_body={"ignore_eos": True}
     )

@@ -58,13 +58,19 @@ class Process(subprocess.Popen):
 
 
 class Server:
-    def __init__(self, process, address_file):
+    def __init__(self, process, address_file, certs=None):
+        """With a node's folder, it talks TLS as that node."""
         self.process = process
         self._wait_until(address_file.exists)
         addresses = json.loads(address_file.read_text())
         self.address, self.http_address = addresses["grpc"], addresses.get("http")
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.insecure_channel(self.address, options)
+        if certs:
+            files = ((certs / name).read_bytes() for name in ("ca.pem", "node.key", "node.pem"))
+            credentials = grpc.ssl_channel_credentials(*files)
+            self.channel = grpc.secure_channel(self.address, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(self.address, options)
         self.inference = api.inference_grpc.InferenceStub(self.channel)
 
     def _wait_until(self, condition):
@@ -101,7 +107,8 @@ class Server:
         try:
             yield
         finally:
-            os.kill(pid, signal.SIGCONT)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
     def generate(self, request):
         return self.inference.Generate(request, timeout=PATIENCE)
@@ -131,7 +138,8 @@ class Processes:
         """A server that may still lack its workers."""
         address_file = self.folder / f"{len(self.started)}-address.json"
         flags = ("--grpc", "127.0.0.1:0", "--address-file", address_file, *flags)
-        return Server(self.start("serve", "-m", model, *flags, prefix=prefix), address_file)
+        certs = flags[flags.index("--certs") + 1] if "--certs" in flags else None
+        return Server(self.start("serve", "-m", model, *flags, prefix=prefix), address_file, certs)
 
     def serve(self, model, *flags, workers=2, prefix=()):
         return self.listen(model, "--local-workers", workers, *flags, prefix=prefix).ready()

@@ -2,9 +2,12 @@ add_subdirectory(models)
 
 # All of the program but its GPUs.
 add_library(weft_program OBJECT
+  certificates.cc
   cluster_flags.cc
   commands/bench.cc
+  commands/certs.cc
   commands/chat.cc
+  commands/drain.cc
   commands/inspect.cc
   commands/perplexity.cc
   commands/plan.cc
@@ -24,12 +27,14 @@ add_library(weft_program OBJECT
   plan_file.cc
   reply.cc
   report.cc
+  security_flags.cc
   signals.cc
   stopwatch.cc
   target.cc)
 target_link_libraries(weft_program PUBLIC
   weft_client weft_coordinator weft_models weft_worker
-  absl::strings absl::synchronization CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::xxhash)
+  absl::strings absl::synchronization CLI11::CLI11 nlohmann_json::nlohmann_json
+  OpenSSL::Crypto PkgConfig::xxhash)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 add_executable(weft)

@@ -49,11 +49,6 @@ absl::StatusOr<internal::Transport> ParseLink(const std::string& text) {
   return InvalidArgument("\"{}\" is not auto, grpc or nccl", text);
 }
 
-absl::StatusOr<Duration> ParseSeconds(std::string_view text) {
-  WEFT_ASSIGN_OR_RETURN(const double seconds, ParseNumber(text, 1.0, 1e6));
-  return FromSeconds(seconds);
-}
-
 }  // namespace
 
 void ClusterFlags::DeclarePlacement(Flags& flags) {
@@ -88,8 +83,8 @@ void ClusterFlags::DeclarePlacement(Flags& flags) {
                "Each worker's layers and experts, as `weft plan --json` writes them");
   flags.Add("--link", "KIND", "Between GPUs: nccl, grpc, or auto for NCCL if it works (default)",
             [&](const std::string& text) {
-              WEFT_ASSIGN_OR_RETURN(coordinator.cluster.gpu_transport, ParseLink(text));
-              placement.nccl = coordinator.cluster.gpu_transport != internal::TRANSPORT_GRPC;
+              WEFT_ASSIGN_OR_RETURN(coordinator.cluster.links.gpu_transport, ParseLink(text));
+              placement.nccl = coordinator.cluster.links.gpu_transport != internal::TRANSPORT_GRPC;
               return absl::OkStatus();
             });
   flags.Count("--step-tokens", placement.step_tokens, 1, 65536,
@@ -134,11 +129,29 @@ void ClusterFlags::Declare(Flags& flags) {
                            coordinator.grpc.ToString()));
   flags.Text("--address-file", "FILE", address_file,
              "Where to write the addresses, as JSON, once listening");
-  flags.Parsed("--lease", "SECONDS", cluster.lease, ParseSeconds,
+  flags.Add("--no-relay", "",
+            "Fail if a worker cannot reach the next, instead of relaying that link",
+            [&](const std::string&) {
+              cluster.links.may_relay = false;
+              return absl::OkStatus();
+            });
+
+  flags.Group("Failures");
+  flags.Parsed("--lease", "SECONDS", cluster.lease, ParseDeadline,
                fmt::format("A worker this silent is lost (default: {})", ToSeconds(cluster.lease)));
-  flags.Parsed("--step-timeout", "SECONDS", cluster.step_timeout, ParseSeconds,
+  flags.Parsed("--step-timeout", "SECONDS", cluster.step_timeout, ParseDeadline,
                fmt::format("So is one this slow with a step (default: {})",
                            ToSeconds(cluster.step_timeout)));
+  flags.Parsed("--grace", "SECONDS", cluster.grace, ParseSeconds,
+               fmt::format("How long requests wait if the workers that are left cannot hold the "
+                           "model (default: {})",
+                           ToSeconds(cluster.grace)));
+  flags.Parsed("--exit-after", "SECONDS", cluster.exit_after, ParseDeadline,
+               "If they cannot for this long, every process exits with an error");
+
+  security.DeclareCertificates(flags);
+  security.DeclareApiKeys(flags);
+  security.DeclareInsecure(flags);
 }
 
 absl::StatusOr<std::string> ClusterFlags::ResolvedModel() const {

@@ -6,12 +6,14 @@
 #include "coordinator/coordinator.h"
 #include "tools/weft/flags.h"
 #include "tools/weft/local_workers.h"
+#include "tools/weft/security_flags.h"
 
 namespace weft {
 
 struct ClusterFlags {
   std::string model;               // As the user wrote it.
-  CoordinatorOptions coordinator;  // Without the model's path.
+  CoordinatorOptions coordinator;  // Without the model's path and the secrets.
+  SecurityFlags security;
   LocalWorkerOptions local_workers;
   std::string address_file;
 

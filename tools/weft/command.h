@@ -19,7 +19,9 @@ class Command {
 };
 
 std::unique_ptr<Command> MakeBenchCommand();
+std::unique_ptr<Command> MakeCertsCommand();
 std::unique_ptr<Command> MakeChatCommand();
+std::unique_ptr<Command> MakeDrainCommand();
 std::unique_ptr<Command> MakeInspectCommand();
 std::unique_ptr<Command> MakePerplexityCommand();
 std::unique_ptr<Command> MakePlanCommand();

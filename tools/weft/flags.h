@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/status.h"
 
 namespace weft {
@@ -31,6 +32,16 @@ absl::StatusOr<Number> ParseNumber(std::string_view text, Number least, Number m
   if (read.ec == std::errc() && read.ptr == end && number >= least && number <= most) return number;
   return InvalidArgument("\"{}\" is not a {}number from {} to {}", text,
                          std::is_integral_v<Number> ? "whole " : "", least, most);
+}
+
+inline absl::StatusOr<Duration> ParseSeconds(std::string_view text) {
+  WEFT_ASSIGN_OR_RETURN(const double seconds, ParseNumber(text, 0.0, 1e6));
+  return FromSeconds(seconds);
+}
+
+inline absl::StatusOr<Duration> ParseDeadline(std::string_view text) {
+  WEFT_ASSIGN_OR_RETURN(const double seconds, ParseNumber(text, 1.0, 1e6));
+  return FromSeconds(seconds);
 }
 
 // Values are written through the references given here, which must last until the command has run.

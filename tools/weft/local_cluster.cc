@@ -44,6 +44,9 @@ LoadState LoadStateOf(const v1::ClusterStatus& status) {
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterFlags& flags) {
   CoordinatorOptions options = flags.coordinator;
+  WEFT_ASSIGN_OR_RETURN(options.security, flags.security.ForServer());
+  options.cluster.links.encrypts = options.security.tls.enabled();
+  WEFT_RETURN_IF_ERROR(CheckExposure(options));
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> devices, AssignDevices(flags.local_workers));
   WEFT_ASSIGN_OR_RETURN(options.model.path, flags.ResolvedModel());
   options.cluster.expected_workers += static_cast<int>(devices.size());
@@ -55,17 +58,19 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterF
     cluster->advice_ = " (local workers took the GPUs; --device cpu keeps them on the CPU)";
   }
   WEFT_ASSIGN_OR_RETURN(cluster->coordinator_, Coordinator::Start(options));
-  WEFT_RETURN_IF_ERROR(cluster->Announce(flags.address_file));
-  WEFT_RETURN_IF_ERROR(cluster->workers_.Start(flags.local_workers, devices, cluster->address()));
+  WEFT_RETURN_IF_ERROR(cluster->Announce(flags.address_file, options.security.tls.enabled()));
+  WEFT_RETURN_IF_ERROR(cluster->workers_.Start(flags.local_workers, devices, cluster->address(),
+                                               flags.security.WorkerArguments()));
   return cluster;
 }
 
-absl::Status LocalCluster::Announce(const std::string& address_file) const {
+absl::Status LocalCluster::Announce(const std::string& address_file, bool has_tls) const {
   nlohmann::json addresses = {{"grpc", address().ToString()}};
   LogInfo("listening on {}", address().ToString());
   if (const std::optional<Address> http = coordinator_->http_address()) {
     addresses["http"] = http->ToString();
-    LogInfo("OpenAI's API is at http://{0}/v1, and a status page at http://{0}/", http->ToString());
+    LogInfo("OpenAI's API is at {0}://{1}/v1, and a status page at {0}://{1}/",
+            has_tls ? "https" : "http", http->ToString());
   }
   if (address_file.empty()) return absl::OkStatus();
   return WriteFileAtomically(address_file, addresses.dump() + "\n");
@@ -83,10 +88,7 @@ absl::Status LocalCluster::AwaitServing(const std::stop_token& stop) {
     if (status.state() == v1::ClusterStatus::STATE_STOPPED) {
       return Unavailable("{}{}", status.detail(), advice_);
     }
-    // A first epoch that fails stops the cluster. So one that is over has served, however briefly.
-    const bool first_is_loading =
-        status.epoch() == 1 && status.state() == v1::ClusterStatus::STATE_LOADING;
-    if (status.epoch() > 0 && !first_is_loading) {
+    if (coordinator_->has_served()) {
       if (!workers.ok()) LogError("{}", Message(workers));
       break;
     }
@@ -95,13 +97,17 @@ absl::Status LocalCluster::AwaitServing(const std::stop_token& stop) {
   return absl::OkStatus();
 }
 
-void LocalCluster::Watch(const std::stop_token& stop) {
+absl::Status LocalCluster::Watch(const std::stop_token& stop) {
   while (SleepUnlessStopped(std::chrono::milliseconds(200), stop)) {
     if (const absl::Status workers = workers_.Reap(); !workers.ok()) {
       LogError("{}", Message(workers));
     }
-    Show();
+    if (const v1::ClusterStatus status = Show();
+        status.state() == v1::ClusterStatus::STATE_STOPPED) {
+      return Unavailable("{}", status.detail());
+    }
   }
+  return absl::OkStatus();
 }
 
 void LocalCluster::Drain(Duration timeout, const std::stop_token& stop) {

@@ -26,15 +26,15 @@ class LocalCluster {
   // Shows the plan and the progress of loading, and returns once requests can be served or `stop`
   // is requested. It fails if the first start does.
   absl::Status AwaitServing(const std::stop_token& stop = {});
-  // Goes on showing what changes, until `stop` is requested.
-  void Watch(const std::stop_token& stop);
+  // Goes on showing what changes, until `stop` is requested. It fails if the cluster gives up.
+  absl::Status Watch(const std::stop_token& stop);
   // Refuses new requests, and waits for the open ones until the time is up or `stop` is requested.
   void Drain(Duration timeout, const std::stop_token& stop);
 
  private:
   explicit LocalCluster(const CoordinatorOptions& options) : kept_plan_(options) {}
 
-  absl::Status Announce(const std::string& address_file) const;
+  absl::Status Announce(const std::string& address_file, bool has_tls) const;
   v1::ClusterStatus Show();
 
   KeptPlan kept_plan_;

@@ -58,7 +58,8 @@ absl::StatusOr<std::vector<std::string>> AssignDevices(const LocalWorkerOptions&
 
 absl::Status LocalWorkers::Start(const LocalWorkerOptions& options,
                                  const std::vector<std::string>& devices,
-                                 const Address& coordinator) {
+                                 const Address& coordinator,
+                                 const std::vector<std::string>& more_arguments) {
   for (size_t i = 0; i < devices.size(); ++i) {
     const std::string name = fmt::format("local-{}", i);
     const int share = std::max(AvailableCores() / static_cast<int>(devices.size()), 1);
@@ -71,6 +72,7 @@ absl::Status LocalWorkers::Start(const LocalWorkerOptions& options,
         fmt::format("--threads={}", options.threads != 0 ? options.threads : share),
         fmt::format("--log-level={}", Name(CurrentLogLevel())),
         fmt::format("--parent={}", getpid())};
+    arguments.insert(arguments.end(), more_arguments.begin(), more_arguments.end());
     if (options.memory_bytes != 0) {
       arguments.push_back(fmt::format("--memory={}", options.memory_bytes));
     }
@@ -90,6 +92,7 @@ absl::Status LocalWorkers::Reap() {
     if (waitpid(child->pid, &outcome, WNOHANG) == 0) continue;
     const std::string name = child->name;
     children_.erase(child);
+    if (outcome == 0) return Reap();  // It was drained.
     return WIFSIGNALED(outcome)
                ? Unavailable("worker {} died: {}", name, strsignal(WTERMSIG(outcome)))
                : Unavailable("worker {} exited with status {}", name, WEXITSTATUS(outcome));

@@ -41,9 +41,9 @@ class LocalWorkers {
   ~LocalWorkers();
 
   absl::Status Start(const LocalWorkerOptions& options, const std::vector<std::string>& devices,
-                     const Address& coordinator);
+                     const Address& coordinator, const std::vector<std::string>& more_arguments);
 
-  // Says how a worker ended, if one has since the last call.
+  // Says how a worker failed, if one has since the last call.
   absl::Status Reap();
 
  private:

@@ -17,9 +17,11 @@ constexpr struct {
 } kCommands[] = {
     {"run", "Answer one prompt", MakeRunCommand},
     {"chat", "Hold a conversation", MakeChatCommand},
-    {"serve", "Serve a model over gRPC", MakeServeCommand},
+    {"serve", "Serve a model over gRPC and OpenAI's API", MakeServeCommand},
     {"worker", "Hold part of a coordinator's model", MakeWorkerCommand},
     {"status", "Show a server's workers, placement and load", MakeStatusCommand},
+    {"drain", "Move a worker's share to the others, and have it exit", MakeDrainCommand},
+    {"certs", "Make a cluster's certificates", MakeCertsCommand},
     {"plan", "Show how a model would be split, without loading it", MakePlanCommand},
     {"inspect", "List a model's metadata and tensors", MakeInspectCommand},
     {"tokenize", "Turn standard input into token ids", MakeTokenizeCommand},

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "kernels/backend.h"
 #include "model/spec.h"
 #include "worker/experts/work.h"
@@ -17,24 +19,28 @@ class ExpertStack {
       : range_(range) {
     if (range.count == 0) return;
     const GatedSpec& stacks = layer.feed_forward.experts->stacks;
-    const auto load = [&](const TensorSpec& stack) {
-      return loader.LoadMatrix(stack.Slice(range), loader.backend(), residence);
-    };
-    weights_ = {range.first, load(stacks.gate), load(stacks.up), load(stacks.down.weight)};
+    for (const ExpertRange piece : loader.Divide(stacks.gate.Slice(range), residence)) {
+      const auto load = [&](const TensorSpec& stack) {
+        return loader.LoadMatrix(stack.Slice(piece), residence);
+      };
+      pieces_.push_back(
+          {piece.first, load(stacks.gate), load(stacks.up), load(stacks.down.weight)});
+    }
   }
 
   ExpertRange range() const { return range_; }
 
   // `inner` has room for the inner activations of every choice.
   void Run(Backend& backend, const ExpertWork& work, float* inner) const {
-    if (range_.count == 0) return;
-    backend.RunExperts(work.input, work.routes, weights_,
-                       {inner, work.routes.choices(), weights_.up.shape.rows}, work.outputs);
+    for (const ExpertWeights& piece : pieces_) {
+      backend.RunExperts(work.input, work.routes, piece,
+                         {inner, work.routes.choices(), piece.up.shape.rows}, work.outputs);
+    }
   }
 
  private:
   ExpertRange range_;
-  ExpertWeights weights_;
+  std::vector<ExpertWeights> pieces_;  // One, unless the share has grown from an earlier epoch's.
 };
 
 }  // namespace weft

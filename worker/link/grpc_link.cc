@@ -22,8 +22,6 @@ namespace {
 
 using internal::ParcelMessage;
 
-constexpr char kKeyHeader[] = "weft-link-key";
-
 // A parcel this small fits the socket's buffer, and is a decode step's, where latency is all.
 constexpr size_t kUrgentBytes = 64 << 10;
 
@@ -143,10 +141,10 @@ class GrpcLink final : public Link {
   std::optional<ParcelMessage> next_;  // Out of the inbox, but not yet received.
 };
 
-void Call(const Address& address, const std::string& key, Endpoint& endpoint) {
-  const auto stub = internal::Peer::NewStub(OpenChannel(address));
+void Call(const Remote& server, const std::string& key, Endpoint& endpoint) {
+  const auto stub = internal::Peer::NewStub(OpenChannel(server));
   grpc::ClientContext context;
-  context.AddMetadata(kKeyHeader, key);
+  context.AddMetadata(kLinkKeyHeader, key);
   const auto attachment = endpoint.pump.Attach(context);
   const auto stream = stub->Carry(&context);
   endpoint.Serve(*stream);
@@ -155,29 +153,26 @@ void Call(const Address& address, const std::string& key, Endpoint& endpoint) {
 
 class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Service {
  public:
+  explicit GrpcLinkFactory(Remote coordinator) : coordinator_(std::move(coordinator)) {}
+
   ~GrpcLinkFactory() override {
     if (server_.server) server_.Stop();
   }
 
   absl::StatusOr<Address> Listen(const Address& address) {
     grpc::Service* const services[] = {this, echo_.get()};
-    WEFT_ASSIGN_OR_RETURN(server_, StartServer({address}, services));
+    WEFT_ASSIGN_OR_RETURN(server_, StartServer({address, coordinator_.tls}, services));
     return server_.address;
   }
 
   absl::StatusOr<std::unique_ptr<Link>> Dial(const internal::Neighbour& peer) override {
+    if (peer.relayed()) return Connect(coordinator_, peer);
     WEFT_ASSIGN_OR_RETURN(const Address address, Address::Parse(peer.address()));
-    auto endpoint = std::make_shared<Endpoint>();
-    const std::lock_guard lock(mutex_);
-    std::erase_if(calls_, [](const std::future<void>& call) {
-      return call.wait_for(Duration::zero()) == std::future_status::ready;
-    });
-    calls_.push_back(std::async(std::launch::async,
-                                [=, key = peer.link_key()] { Call(address, key, *endpoint); }));
-    return std::make_unique<GrpcLink>(peer, endpoint);
+    return Connect({address, coordinator_.tls}, peer);
   }
 
   std::unique_ptr<Link> Accept(const internal::Neighbour& peer) override {
+    if (peer.relayed()) return Connect(coordinator_, peer);
     auto endpoint = std::make_shared<Endpoint>();
     const std::lock_guard lock(mutex_);
     std::erase_if(expected_, [](const auto& entry) { return entry.second.expired(); });
@@ -187,6 +182,17 @@ class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Servic
   }
 
  private:
+  std::unique_ptr<Link> Connect(const Remote& server, const internal::Neighbour& peer) {
+    auto endpoint = std::make_shared<Endpoint>();
+    const std::lock_guard lock(mutex_);
+    std::erase_if(calls_, [](const std::future<void>& call) {
+      return call.wait_for(Duration::zero()) == std::future_status::ready;
+    });
+    calls_.push_back(std::async(std::launch::async,
+                                [=, key = peer.link_key()] { Call(server, key, *endpoint); }));
+    return std::make_unique<GrpcLink>(peer, endpoint);
+  }
+
   grpc::Status Carry(grpc::ServerContext* context,
                      grpc::ServerReaderWriter<ParcelMessage, ParcelMessage>* stream) override {
     const std::shared_ptr<Endpoint> endpoint = Claim(*context);
@@ -199,9 +205,8 @@ class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Servic
 
   // A peer may call before this worker has its own assignment, so an unknown key gets some time.
   std::shared_ptr<Endpoint> Claim(const grpc::ServerContext& context) {
-    const auto header = context.client_metadata().find(kKeyHeader);
-    if (header == context.client_metadata().end()) return nullptr;
-    const std::string key(header->second.begin(), header->second.end());
+    const std::string key = HeaderOf(context, kLinkKeyHeader);
+    if (key.empty()) return nullptr;
     std::unique_lock lock(mutex_);
     for (const Time deadline = Clock::now() + std::chrono::minutes(1);
          Clock::now() < deadline && !context.IsCancelled();) {
@@ -213,6 +218,7 @@ class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Servic
     return nullptr;
   }
 
+  const Remote coordinator_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<std::string, std::weak_ptr<Endpoint>> expected_;
@@ -225,8 +231,8 @@ class GrpcLinkFactory final : public LinkFactory, private internal::Peer::Servic
 
 }  // namespace
 
-absl::StatusOr<GrpcListener> ListenForGrpcLinks(const Address& address) {
-  auto links = std::make_unique<GrpcLinkFactory>();
+absl::StatusOr<GrpcListener> ListenForGrpcLinks(const Address& address, const Remote& coordinator) {
+  auto links = std::make_unique<GrpcLinkFactory>(coordinator);
   WEFT_ASSIGN_OR_RETURN(Address bound, links->Listen(address));
   return GrpcListener{std::move(links), std::move(bound)};
 }

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "proto/address.h"
+#include "proto/tls.h"
 #include "worker/link/link.h"
 
 namespace weft {
@@ -14,6 +14,8 @@ struct GrpcListener {
   Address address;  // With the port that it got.
 };
 
-absl::StatusOr<GrpcListener> ListenForGrpcLinks(const Address& address);
+// Links have the coordinator's TLS, and those that are relayed go to it.
+absl::StatusOr<GrpcListener> ListenForGrpcLinks(const Address& address,
+                                                const Remote& coordinator = {});
 
 }  // namespace weft

@@ -29,7 +29,7 @@ class EchoService final : public internal::Echo::Service {
 
 std::unique_ptr<grpc::Service> MakeEchoService() { return std::make_unique<EchoService>(); }
 
-absl::StatusOr<internal::LinkSpeed> ProbeLink(const Address& peer, int64_t bytes,
+absl::StatusOr<internal::LinkSpeed> ProbeLink(const Remote& peer, int64_t bytes,
                                               const std::stop_token& stop) {
   const auto stub = internal::Echo::NewStub(OpenChannel(peer));
   grpc::ClientContext context;

@@ -6,7 +6,7 @@
 #include <stop_token>
 
 #include "absl/status/statusor.h"
-#include "proto/address.h"
+#include "proto/tls.h"
 #include "weft/internal/control.pb.h"
 
 namespace grpc {
@@ -19,7 +19,7 @@ namespace weft {
 std::unique_ptr<grpc::Service> MakeEchoService();
 
 // Sends a few empty messages and then a few of `bytes`. It takes at most two seconds.
-absl::StatusOr<internal::LinkSpeed> ProbeLink(const Address& peer, int64_t bytes,
+absl::StatusOr<internal::LinkSpeed> ProbeLink(const Remote& peer, int64_t bytes,
                                               const std::stop_token& stop);
 
 }  // namespace weft

@@ -51,4 +51,24 @@ std::vector<TensorSpec> AssignedTensors(const ModelSpec& spec, const ShardOption
   return std::move(list.tensors);
 }
 
+ShelfKeys AssignedKeys(const ModelSpec& spec, const ShardOptions& shard) {
+  // Either the experts in host memory, or all the rest of the shard.
+  const auto add = [&](bool on_host, Residence residence, std::vector<WeightShelf::Key>& keys) {
+    ShardOptions part = shard;
+    part.owns_layers &= !on_host;
+    for (auto& [experts, hosted] : part.experts) {
+      experts = on_host ? ExpertRange{experts.end() - hosted, hosted}
+                        : ExpertRange{experts.first, experts.count - hosted};
+    }
+    for (const TensorSpec& tensor : AssignedTensors(spec, part)) {
+      keys.push_back(WeightShelf::Key::Of(tensor, residence));
+    }
+  };
+  ShelfKeys keys;
+  add(/*on_host=*/false, Residence::kDevice, keys.device);
+  add(/*on_host=*/true, Residence::kHost, keys.device);
+  add(/*on_host=*/true, Residence::kDevice, keys.host);
+  return keys;
+}
+
 }  // namespace weft

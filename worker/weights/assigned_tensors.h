@@ -4,6 +4,7 @@
 
 #include "model/spec.h"
 #include "worker/shard_options.h"
+#include "worker/weights/weight_shelf.h"
 
 namespace weft {
 
@@ -11,5 +12,12 @@ namespace weft {
 // stacks of experts, in about the order of loading. A tied head is there twice if it also embeds
 // tokens.
 std::vector<TensorSpec> AssignedTensors(const ModelSpec& spec, const ShardOptions& shard);
+
+// The same as they will be loaded, by the shard's device and by its host's CPU.
+struct ShelfKeys {
+  std::vector<WeightShelf::Key> device;
+  std::vector<WeightShelf::Key> host;
+};
+ShelfKeys AssignedKeys(const ModelSpec& spec, const ShardOptions& shard);
 
 }  // namespace weft

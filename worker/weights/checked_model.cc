@@ -25,7 +25,7 @@ absl::StatusOr<ModelSpec> ReadSpec(const gguf::ModelFile& file, const internal::
 
 absl::StatusOr<CheckedModel> CheckedModel::Open(const internal::Welcome& welcome,
                                                 const ModelAccess& access,
-                                                const Address& coordinator,
+                                                const Remote& coordinator,
                                                 const std::stop_token& stop) {
   if (!access.path.empty()) return OpenCopy(welcome, access.path);
   // Nobody vouched for what this host has at the coordinator's path, so it may be anything.
@@ -49,7 +49,7 @@ absl::StatusOr<CheckedModel> CheckedModel::OpenCopy(const internal::Welcome& wel
 
 absl::StatusOr<CheckedModel> CheckedModel::OpenRemote(const internal::Welcome& welcome,
                                                       const ModelAccess& access,
-                                                      const Address& coordinator,
+                                                      const Remote& coordinator,
                                                       const std::stop_token& stop) {
   absl::StatusOr<PieceCache> cache =
       access.cache_folder.empty() ? FailedPrecondition("neither WEFT_CACHE_DIR nor HOME is set")

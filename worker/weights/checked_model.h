@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "model/gguf/model_file.h"
 #include "model/spec.h"
-#include "proto/address.h"
+#include "proto/tls.h"
 #include "weft/internal/control.pb.h"
 #include "worker/weights/tensor_source.h"
 
@@ -27,7 +27,7 @@ struct ModelAccess {
 class CheckedModel {
  public:
   static absl::StatusOr<CheckedModel> Open(const internal::Welcome& welcome,
-                                           const ModelAccess& access, const Address& coordinator,
+                                           const ModelAccess& access, const Remote& coordinator,
                                            const std::stop_token& stop);
 
   TensorSource& tensors() { return *tensors_; }
@@ -43,7 +43,7 @@ class CheckedModel {
                                                const std::string& path);
   static absl::StatusOr<CheckedModel> OpenRemote(const internal::Welcome& welcome,
                                                  const ModelAccess& access,
-                                                 const Address& coordinator,
+                                                 const Remote& coordinator,
                                                  const std::stop_token& stop);
 
   std::unique_ptr<gguf::ModelFile> file_;  // Null without a copy.

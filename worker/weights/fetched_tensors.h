@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/address.h"
+#include "proto/tls.h"
 #include "weft/internal/control.pb.h"
 #include "worker/weights/piece_cache.h"
 #include "worker/weights/tensor_source.h"
@@ -23,7 +23,7 @@ namespace weft {
 // every byte. So an entry is used only with the hash that this coordinator gives for that piece.
 class FetchedTensors final : public TensorSource {
  public:
-  FetchedTensors(Address coordinator, const internal::Welcome& welcome, PieceCache cache)
+  FetchedTensors(Remote coordinator, const internal::Welcome& welcome, PieceCache cache)
       : coordinator_(std::move(coordinator)),
         key_(welcome.fetch_key()),
         fingerprint_(welcome.fingerprint()),
@@ -47,7 +47,7 @@ class FetchedTensors final : public TensorSource {
   absl::Status ReadOrRepair(const Piece& piece, int64_t offset, std::span<std::byte> into,
                             const LoadObserver& fetched);
 
-  const Address coordinator_;
+  const Remote coordinator_;
   const std::string key_;
   const std::string fingerprint_;
   PieceCache cache_;

@@ -29,8 +29,7 @@ constexpr int64_t kBatchBytes = 2 * kMiB;
 
 }  // namespace
 
-absl::StatusOr<internal::ModelHeader> FetchHeader(const Address& coordinator,
-                                                  const std::string& key,
+absl::StatusOr<internal::ModelHeader> FetchHeader(const Remote& coordinator, const std::string& key,
                                                   const std::stop_token& stop) {
   const auto stub = internal::Tensors::NewStub(OpenChannel(coordinator));
   grpc::ClientContext context;
@@ -103,7 +102,7 @@ struct PieceStream::Connection {
   std::deque<Call> calls;
 };
 
-PieceStream::PieceStream(Address coordinator, internal::FetchRequest request)
+PieceStream::PieceStream(Remote coordinator, internal::FetchRequest request)
     : coordinator_(std::move(coordinator)), request_(std::move(request)) {}
 
 PieceStream::~PieceStream() = default;

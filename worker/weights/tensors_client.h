@@ -7,14 +7,13 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/address.h"
+#include "proto/tls.h"
 #include "weft/internal/weights.pb.h"
 #include "worker/weights/tensor_source.h"
 
 namespace weft {
 
-absl::StatusOr<internal::ModelHeader> FetchHeader(const Address& coordinator,
-                                                  const std::string& key,
+absl::StatusOr<internal::ModelHeader> FetchHeader(const Remote& coordinator, const std::string& key,
                                                   const std::stop_token& stop);
 
 // The pieces that a request names, in order. From the first call of Next, the coordinator runs a
@@ -22,7 +21,7 @@ absl::StatusOr<internal::ModelHeader> FetchHeader(const Address& coordinator,
 // thread-safe.
 class PieceStream {
  public:
-  PieceStream(Address coordinator, internal::FetchRequest request);
+  PieceStream(Remote coordinator, internal::FetchRequest request);
   ~PieceStream();
 
   // Call it once for each range. Data has been checked against its hash. It gives up after a
@@ -36,7 +35,7 @@ class PieceStream {
   void AskAhead();
   absl::Status Check(const internal::Piece& piece) const;
 
-  const Address coordinator_;
+  const Remote coordinator_;
   const internal::FetchRequest request_;
   int answered_ = 0;  // Of its ranges.
   std::unique_ptr<Connection> connection_;

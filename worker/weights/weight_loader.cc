@@ -21,15 +21,29 @@ TensorReader WeightLoader::Open(const TensorSpec& spec) {
   return status_.ok() ? Keep(tensors_.Open(spec, observers_.fetched)) : nullptr;
 }
 
-Weights WeightLoader::LoadMatrix(const TensorSpec& spec, Backend& backend, Residence residence) {
+Weights WeightLoader::LoadMatrix(const TensorSpec& spec, Residence residence) {
   const TensorReader reader = Open(spec);
   if (!status_.ok()) return {};
   const auto source = [&](int64_t offset, std::span<std::byte> into) {
     WEFT_RETURN_IF_ERROR(reader(offset, into));
     return observers_.loaded(std::ssize(into));
   };
-  return Keep(
-      backend.LoadWeights({spec.type, spec.rows, spec.columns, spec.matrices, residence}, source));
+  const WeightShape shape = {spec.type, spec.rows, spec.columns, spec.matrices, residence};
+  if (shelf_ == nullptr) return Keep(backend_.LoadWeights(shape, source));
+
+  const auto key = WeightShelf::Key::Of(spec, residence);
+  if (shelf_->Has(key)) {
+    status_.Update(observers_.kept(spec.matrices * spec.matrix_bytes()));
+    status_.Update(observers_.loaded(spec.matrices * spec.matrix_bytes()));
+  }
+  Weights weights = Keep(shelf_->Lend(key, shape, source));
+  if (status_.ok()) backend_.Borrow(weights);
+  return weights;
+}
+
+std::vector<ExpertRange> WeightLoader::Divide(const TensorSpec& slice, Residence residence) const {
+  if (shelf_ == nullptr) return {{slice.first_matrix, slice.matrices}};
+  return shelf_->Divide(WeightShelf::Key::Of(slice, residence));
 }
 
 RowReader WeightLoader::OpenRows(const TensorSpec& spec) { return {spec, Open(spec)}; }

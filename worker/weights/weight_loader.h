@@ -8,6 +8,7 @@
 #include "kernels/backend.h"
 #include "model/spec.h"
 #include "worker/weights/tensor_source.h"
+#include "worker/weights/weight_shelf.h"
 
 namespace weft {
 
@@ -43,21 +44,23 @@ class RowReader {
 struct LoadObservers {
   LoadObserver fetched = [](int64_t) { return absl::OkStatus(); };
   LoadObserver loaded = fetched;
+  LoadObserver kept = fetched;  // Bytes that were on the shelf. They count as loaded too.
 };
 
 // Moves tensors from their source to a back end. It remembers the first error and returns empty
 // values after it, so that a block's constructor is a plain list of its tensors.
 class WeightLoader {
  public:
-  WeightLoader(TensorSource& tensors, Backend& backend, LoadObservers observers = {})
-      : tensors_(tensors), backend_(backend), observers_(std::move(observers)) {}
+  // With a shelf, matrices are borrowed from it.
+  WeightLoader(TensorSource& tensors, Backend& backend, LoadObservers observers = {},
+               WeightShelf* shelf = nullptr)
+      : tensors_(tensors), backend_(backend), observers_(std::move(observers)), shelf_(shelf) {}
 
   Backend& backend() const { return backend_; }
 
-  Weights LoadMatrix(const TensorSpec& spec) {
-    return LoadMatrix(spec, backend_, Residence::kDevice);
-  }
-  Weights LoadMatrix(const TensorSpec& spec, Backend& backend, Residence residence);
+  Weights LoadMatrix(const TensorSpec& spec, Residence residence = Residence::kDevice);
+  // The pieces in which to load a slice of a stack, so that those on the shelf can be borrowed.
+  std::vector<ExpertRange> Divide(const TensorSpec& slice, Residence residence) const;
   RowReader OpenRows(const TensorSpec& spec);
   DeviceVector LoadVector(const std::optional<TensorSpec>& spec);
   Linear LoadLinear(const LinearSpec& spec) {
@@ -76,6 +79,7 @@ class WeightLoader {
   TensorSource& tensors_;
   Backend& backend_;
   LoadObservers observers_;
+  WeightShelf* shelf_;
   absl::Status status_;
 };
 

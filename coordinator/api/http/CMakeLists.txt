@@ -13,7 +13,7 @@ weft_library(weft_http
 
 # Beast takes long to compile, so it is kept where little else can change.
 weft_library(weft_http_server
-  SOURCES connection.cc server.cc
+  SOURCES connection.cc server.cc wire.cc
   PUBLIC weft_proto
-  PRIVATE Boost::headers)
+  PRIVATE Boost::headers OpenSSL::SSL)
 target_compile_options(weft_http_server PRIVATE -O1)

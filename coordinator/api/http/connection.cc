@@ -1,49 +1,47 @@
 #include "coordinator/api/http/connection.h"
 
+#include <array>
 #include <optional>
 #include <sstream>
 
+#include "base/clock.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "boost/asio/post.hpp"
+#include "boost/asio/steady_timer.hpp"
 #include "boost/beast/core/buffers_to_string.hpp"
-#include "boost/beast/core/flat_buffer.hpp"
-#include "boost/beast/core/tcp_stream.hpp"
 #include "boost/beast/http.hpp"
 
 namespace weft::http {
 namespace {
 
 namespace asio = boost::asio;
-namespace wire = boost::beast::http;
+namespace beast = boost::beast::http;
 using boost::beast::buffers_to_string;
 using Error = boost::system::error_code;
 
-constexpr int64_t kMostHeaderBytes = 64 * kKiB;
+constexpr size_t kMostHeaderBytes = 64 * kKiB;
 constexpr int64_t kMostBodyBytes = 32 * kMiB;
-constexpr int64_t kReadBytes = 64 * kKiB;
 constexpr std::chrono::seconds kPatience(60);
 constexpr std::chrono::seconds kLinger(10);
 
 // Browsers say so outright only to secure origins. Behind a proxy, only that is to be trusted.
-bool IsCrossSite(const wire::fields& header) {
+bool IsCrossSite(const beast::fields& header) {
   if (const auto site = header["Sec-Fetch-Site"]; !site.empty()) return site == "cross-site";
-  const std::string origin{header[wire::field::origin]};
-  return !origin.empty() && !origin.ends_with("://" + std::string{header[wire::field::host]});
+  const std::string origin{header[beast::field::origin]};
+  return !origin.empty() && !origin.ends_with("://" + std::string{header[beast::field::host]});
 }
 
+// A read is under way even while it answers. Nothing may be written for a long time, so only that
+// can tell that the client has left.
 class Connection final : public Exchange, public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Socket socket, const Handlers& handlers)
-      : stream_(std::move(socket)), executor_(stream_.get_executor()), handlers_(handlers) {}
+  Connection(Socket socket, TlsContext* tls, const Handlers& handlers)
+      : executor_(socket.get_executor()), wire_(std::move(socket), tls), handlers_(handlers) {}
 
-  void ReadHeader() {
-    turn_ = {};
-    parser_.emplace();
-    parser_->header_limit(kMostHeaderBytes);
-    parser_->body_limit(kMostBodyBytes);
-    stream_.expires_after(kPatience);
-    wire::async_read_header(stream_, input_, *parser_, Then(&Connection::OnHeader));
+  void Start() {
+    SetDeadline(kPatience);
+    wire_.ShakeHands(Then(&Connection::OnHandshake));
   }
 
   void Respond(Head head, std::string body) override {
@@ -64,14 +62,14 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   void Send(std::string text) override {
     if (text.empty()) return;  // An empty chunk would end the stream.
     Post([this, text = std::move(text)] {
-      Write(turn_.knows_chunks ? buffers_to_string(wire::make_chunk(asio::buffer(text))) : text);
+      Write(turn_.knows_chunks ? buffers_to_string(beast::make_chunk(asio::buffer(text))) : text);
     });
   }
 
   void EndStream() override {
     Post([this] {
       turn_.is_answered = true;
-      Write(turn_.knows_chunks ? buffers_to_string(wire::make_chunk_last()) : "");
+      Write(turn_.knows_chunks ? buffers_to_string(beast::make_chunk_last()) : "");
     });
   }
 
@@ -91,7 +89,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     std::shared_ptr<void> kept;
   };
 
-  std::function<void(Error, size_t)> Then(void (Connection::*next)(Error, size_t)) {
+  Wire::Done Then(void (Connection::*next)(Error, size_t)) {
     return [self = shared_from_this(), next](Error error, size_t bytes) {
       if (!self->gone_.stop_requested()) (*self.*next)(error, bytes);
     };
@@ -103,66 +101,108 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     });
   }
 
-  void OnHeader(Error error, size_t bytes) {
-    if (!error && !parser_->is_done()) {
-      input_.reserve(kReadBytes);
-      if (boost::beast::iequals(parser_->get()[wire::field::expect], "100-continue")) {
+  void SetDeadline(Duration duration) {
+    timer_.expires_after(duration);
+    timer_.async_wait([self = shared_from_this()](Error) {
+      if (self->timer_.expiry() <= Clock::now()) self->Close();
+    });
+  }
+  void ClearDeadline() { timer_.expires_at(Time::max()); }
+
+  void OnHandshake(Error error, size_t) {
+    if (error) return Close();
+    if (wire_.lacks_tls()) return Refuse(InvalidArgument("this port speaks HTTPS"), 400);
+    BeginTurn();
+  }
+
+  void BeginTurn() {
+    turn_ = {};
+    parser_.emplace();
+    parser_->header_limit(kMostHeaderBytes);
+    parser_->body_limit(kMostBodyBytes);
+    SetDeadline(kPatience);
+    Parse();
+  }
+
+  void Read() {
+    const bool has_room = parser_ || is_lingering_ || input_.size() < kMostHeaderBytes;
+    if (has_room && !std::exchange(is_reading_, true))
+      wire_.ReadSome(piece_, Then(&Connection::OnRead));
+  }
+
+  void OnRead(Error error, size_t bytes) {
+    is_reading_ = false;
+    // A client may close its own half, and still read an answer that is ready.
+    if (error && turn_.is_answered && !is_lingering_) return;
+    if (error) return Close();
+    if (!is_lingering_) input_.append(piece_.data(), bytes);
+    if (parser_ && parser_->is_header_done()) SetDeadline(kPatience);
+    parser_ ? Parse() : Read();
+  }
+
+  void Parse() {
+    while (!input_.empty() && !parser_->is_done()) {
+      const bool had_header = parser_->is_header_done();
+      Error error;
+      input_.erase(0, parser_->put(asio::buffer(input_), error));
+      if (error == beast::error::need_more) break;
+      if (error) return RefuseMalformed(error);
+      if (had_header || !parser_->is_header_done()) continue;
+      if (const absl::Status admitted = handlers_.admit(Outline()); !admitted.ok()) {
+        return Refuse(admitted, 401);
+      }
+      if (boost::beast::iequals(parser_->get()[beast::field::expect], "100-continue")) {
         Write("HTTP/1.1 100 Continue\r\n\r\n");
       }
     }
-    OnBody(error, bytes);
+    if (parser_->is_done()) Serve();
+    Post([this] { Read(); });  // After an answer that is ready at once.
   }
 
-  void OnBody(Error error, size_t) {
-    if (error) return OnReadError(error);
-    if (parser_->is_done()) return Serve(parser_->release());
-    stream_.expires_after(kPatience);
-    wire::async_read_some(stream_, input_, *parser_, Then(&Connection::OnBody));
+  // All but its body.
+  Request Outline() const {
+    const auto& request = parser_->get();
+    const auto target = request.target();
+    return {.method = request.method() == beast::verb::head ? "GET"
+                                                            : std::string{request.method_string()},
+            .path = std::string{target.substr(0, target.find('?'))},
+            .is_cross_site = IsCrossSite(request),
+            .authorization = std::string{request[beast::field::authorization]}};
   }
 
-  void OnReadError(Error error) {
-    const bool is_cut =
-        error == wire::error::end_of_stream || error == wire::error::partial_message;
-    if (is_cut || error.category() != Error(wire::error::bad_method).category()) return Close();
-    if (error == wire::error::body_limit) {
-      handlers_.refuse(*this, InvalidArgument("the body is over {}", FormatBytes(kMostBodyBytes)),
-                       413);
-    } else if (error == wire::error::header_limit) {
-      handlers_.refuse(
-          *this, InvalidArgument("the header is over {}", FormatBytes(kMostHeaderBytes)), 431);
+  void Serve() {
+    auto& parsed = parser_->get();
+    turn_ = {.is_head = parsed.method() == beast::verb::head,
+             .knows_chunks = parsed.version() >= 11,
+             .keeps_alive = parsed.keep_alive()};
+    Request request = Outline();
+    request.body = std::move(parsed.body());
+    parser_.reset();
+    ClearDeadline();
+    handlers_.serve(std::move(request), shared_from_this());
+  }
+
+  void RefuseMalformed(Error error) {
+    if (error == beast::error::body_limit) {
+      Refuse(InvalidArgument("the body is over {}", FormatBytes(kMostBodyBytes)), 413);
+    } else if (error == beast::error::header_limit) {
+      Refuse(InvalidArgument("the header is over {}", FormatBytes(kMostHeaderBytes)), 431);
     } else {
-      handlers_.refuse(*this, InvalidArgument("this is not HTTP/1.1: {}", error.message()), 400);
+      Refuse(InvalidArgument("this is not HTTP/1.1: {}", error.message()), 400);
     }
   }
 
-  void Serve(wire::request<wire::string_body> request) {
-    turn_ = {.is_head = request.method() == wire::verb::head,
-             .knows_chunks = request.version() >= 11,
-             .keeps_alive = request.keep_alive()};
-    input_.shrink_to_fit();
-    const auto target = request.target();
-    handlers_.serve({.method = turn_.is_head ? "GET" : std::string{request.method_string()},
-                     .path = std::string{target.substr(0, target.find('?'))},
-                     .is_cross_site = IsCrossSite(request),
-                     .body = std::move(request.body())},
-                    shared_from_this());
-    // Nothing may be written for a long time, so only reading can tell that the client has left.
-    // This comes after an answer that was ready at once.
-    Post([this] {
-      stream_.socket().async_receive(asio::buffer(&peeked_, 1), Socket::message_peek,
-                                     Then(&Connection::OnPeek));
-    });
-  }
-
-  void OnPeek(Error error, size_t) {
-    if (error && !turn_.is_answered) Close();
+  // The connection ends after it.
+  void Refuse(const absl::Status& error, int http_status) {
+    parser_.reset();
+    handlers_.refuse(*this, error, http_status);
   }
 
   std::string Serialize(const Head& head, std::optional<size_t> length) const {
-    wire::response<wire::empty_body> response(static_cast<wire::status>(head.status),
-                                              turn_.knows_chunks ? 11 : 10);
-    response.set(wire::field::content_type, std::string(head.type));
-    response.set(wire::field::cache_control, "no-store");
+    beast::response<beast::empty_body> response(static_cast<beast::status>(head.status),
+                                                turn_.knows_chunks ? 11 : 10);
+    response.set(beast::field::content_type, std::string(head.type));
+    response.set(beast::field::cache_control, "no-store");
     response.set("X-Content-Type-Options", "nosniff");
     for (const auto& [name, value] : head.fields) {
       response.set(std::string(name), std::string(value));
@@ -191,43 +231,44 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     }
     is_writing_ = !writing_.empty();
     if (is_writing_) {
-      stream_.expires_after(kPatience);
-      stream_.async_write_some(asio::buffer(writing_) + written_, Then(&Connection::OnWritten));
+      SetDeadline(kPatience);
+      wire_.WriteSome(std::span(writing_).subspan(written_), Then(&Connection::OnWritten));
     } else if (turn_.is_answered) {
-      turn_.keeps_alive ? ReadHeader() : Linger();
+      turn_.keeps_alive ? BeginTurn() : Linger();
+    } else if (!parser_) {
+      ClearDeadline();
     }
   }
 
   // Closing with input unread would reset the connection, and the client might lose the response.
   void Linger() {
     turn_.kept = nullptr;
-    parser_.reset();
-    Error ignored;
-    stream_.socket().shutdown(Socket::shutdown_send, ignored);
-    stream_.expires_after(kLinger);
-    Discard({}, 0);
-  }
-
-  void Discard(Error error, size_t) {
-    if (error) return Close();
-    input_.clear();
-    stream_.async_read_some(input_.prepare(kReadBytes), Then(&Connection::Discard));
+    is_lingering_ = true;
+    wire_.EndWriting();
+    SetDeadline(kLinger);
+    Read();
   }
 
   void Close() {
-    stream_.close();
+    wire_.Close();
+    ClearDeadline();
     turn_.kept = nullptr;
     gone_.request_stop();
   }
 
-  boost::beast::tcp_stream stream_;
   const Socket::executor_type executor_;
+  Wire wire_;
   const Handlers& handlers_;
+  asio::steady_timer timer_{executor_};
   std::stop_source gone_;
-  boost::beast::flat_buffer input_;
-  std::optional<wire::request_parser<wire::string_body>> parser_;
-  char peeked_ = 0;
   Turn turn_;
+
+  bool is_reading_ = false;
+  bool is_lingering_ = false;
+  std::array<char, 16 * kKiB> piece_;
+  std::string input_;
+  std::optional<beast::request_parser<beast::string_body>> parser_;  // While a request comes.
+
   bool is_writing_ = false;
   std::string writing_;  // It must not move while a write is under way,
   size_t written_ = 0;
@@ -236,11 +277,8 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
 
 }  // namespace
 
-void Converse(Socket socket, const Handlers& handlers) {
-  Error ignored;
-  socket.set_option(boost::asio::ip::tcp::no_delay(true), ignored);
-  socket.set_option(Socket::keep_alive(true), ignored);
-  std::make_shared<Connection>(std::move(socket), handlers)->ReadHeader();
+void Converse(Socket socket, TlsContext* tls, const Handlers& handlers) {
+  std::make_shared<Connection>(std::move(socket), tls, handlers)->Start();
 }
 
 }  // namespace weft::http

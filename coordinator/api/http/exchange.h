@@ -19,6 +19,7 @@ struct Request {
   std::string method;          // HEAD comes as GET.
   std::string path;            // Without the query, and still percent-encoded.
   bool is_cross_site = false;  // A browser says that another site's page sent it.
+  std::string authorization;
   std::string body;
 };
 
@@ -46,8 +47,10 @@ class Exchange {
   virtual std::stop_token gone() const = 0;
 };
 
-// Both are called on the server's only thread, so they must be quick.
+// All are called on the server's only thread, so they must be quick.
 struct Handlers {
+  // Before the body is read. An error is a 401.
+  std::function<absl::Status(const Request&)> admit;
   std::function<void(Request, std::shared_ptr<Exchange>)> serve;
   // For what is not HTTP, or is past a limit.
   std::function<void(Exchange&, const absl::Status&, int http_status)> refuse;

@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <ctime>
 #include <map>
 #include <utility>
@@ -106,6 +107,12 @@ const Route* FindRoute(const Routes& routes, std::string_view path) {
   return nullptr;
 }
 
+// Schedulers' probes carry no key, and the page asks for one.
+bool IsPublic(std::string_view path) {
+  return path == "/health" || path == "/live" ||
+         std::ranges::count(PageFiles(), path, &PageFile::path) > 0;
+}
+
 void Dispatch(const Routes& routes, Request request, Responder exchange) {
   const Route* route = FindRoute(routes, request.path);
   if (route == nullptr) {
@@ -131,7 +138,12 @@ Handlers MakeRoutes(const ApiContext& api, TaskQueue& background) {
   Routes routes;
   AddOpenAi(api, background, routes);
   AddOperations(api, routes);
-  return {.serve = std::bind_front(Dispatch, std::move(routes)),
+  const auto admit = [api](const Request& request) {
+    if (IsPublic(request.path)) return absl::OkStatus();
+    return api.access.AdmitClient({.authorization = request.authorization});
+  };
+  return {.admit = admit,
+          .serve = std::bind_front(Dispatch, std::move(routes)),
           .refuse = [](Exchange& exchange, const absl::Status& error, int status) {
             RefuseWith(exchange, error, {.status = status});
           }};

@@ -13,7 +13,8 @@ namespace weft::http {
 
 class Server::Listener {
  public:
-  absl::StatusOr<Address> Listen(const Address& address, Handlers handlers) {
+  absl::StatusOr<Address> Listen(const Address& address, const Tls& tls, Handlers handlers) {
+    WEFT_ASSIGN_OR_RETURN(tls_, MakeTlsContext(tls));
     using Tcp = boost::asio::ip::tcp;
     try {
       const auto endpoints = Tcp::resolver(io_).resolve(address.host, std::to_string(address.port));
@@ -38,7 +39,7 @@ class Server::Listener {
   void Accept() {
     acceptor_.async_accept([this](boost::system::error_code error, Socket socket) {
       if (!error) {
-        Converse(std::move(socket), handlers_);
+        Converse(std::move(socket), tls_.get(), handlers_);
         return Accept();
       }
       // Most likely there are no file descriptors left. New clients wait in the backlog.
@@ -49,6 +50,7 @@ class Server::Listener {
   }
 
   Handlers handlers_;
+  std::unique_ptr<TlsContext> tls_;
   boost::asio::io_context io_;
   boost::asio::ip::tcp::acceptor acceptor_{io_};
   boost::asio::steady_timer pause_{io_};
@@ -58,8 +60,8 @@ class Server::Listener {
 Server::Server() : listener_(std::make_unique<Listener>()) {}
 Server::~Server() { Stop(); }
 
-absl::StatusOr<Address> Server::Listen(const Address& address, Handlers handlers) {
-  return listener_->Listen(address, std::move(handlers));
+absl::StatusOr<Address> Server::Listen(const Address& address, const Tls& tls, Handlers handlers) {
+  return listener_->Listen(address, tls, std::move(handlers));
 }
 
 void Server::Stop() { listener_->Stop(); }

@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/api/http/exchange.h"
-#include "proto/address.h"
+#include "proto/tls.h"
 
 namespace weft::http {
 
@@ -15,7 +15,7 @@ class Server {
   ~Server();
 
   // Returns the address with its port filled in.
-  absl::StatusOr<Address> Listen(const Address& address, Handlers handlers);
+  absl::StatusOr<Address> Listen(const Address& address, const Tls& tls, Handlers handlers);
   // No handler is called after this.
   void Stop();
 

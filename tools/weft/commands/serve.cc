@@ -26,11 +26,9 @@ class ServeCommand final : public Command {
     flags.Count("--max-queue", flags_.coordinator.max_queued, 1, 1 << 20,
                 fmt::format("Most requests that wait for their turn (default: {})",
                             flags_.coordinator.max_queued));
-    flags.Parsed(
-        "--drain-timeout", "SECONDS", drain_seconds_,
-        [](std::string_view text) { return ParseNumber(text, 0.0, 1e6); },
-        fmt::format("How long open requests may go on after SIGTERM (default: {})",
-                    drain_seconds_));
+    flags.Parsed("--drain-timeout", "SECONDS", drain_timeout_, ParseSeconds,
+                 fmt::format("How long open requests may go on after SIGTERM (default: {})",
+                             ToSeconds(drain_timeout_)));
     flags_.Declare(flags);
   }
 
@@ -42,14 +40,14 @@ class ServeCommand final : public Command {
     WEFT_ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(flags_));
     const std::stop_token stop = signals.Arm();
     WEFT_RETURN_IF_ERROR(cluster->AwaitServing(stop));
-    cluster->Watch(stop);
-    if (signals.last() == SIGTERM) cluster->Drain(FromSeconds(drain_seconds_), signals.Arm());
+    WEFT_RETURN_IF_ERROR(cluster->Watch(stop));
+    if (signals.last() == SIGTERM) cluster->Drain(drain_timeout_, signals.Arm());
     return absl::OkStatus();
   }
 
  private:
   ClusterFlags flags_;
-  double drain_seconds_ = 120;
+  Duration drain_timeout_ = std::chrono::seconds(120);
 };
 
 }  // namespace

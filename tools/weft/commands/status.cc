@@ -6,6 +6,7 @@
 #include "tools/weft/command.h"
 #include "tools/weft/io.h"
 #include "tools/weft/report.h"
+#include "tools/weft/security_flags.h"
 
 namespace weft {
 namespace {
@@ -91,11 +92,14 @@ class StatusCommand final : public Command {
     flags.Parsed("--server", "HOST:PORT", server_, Address::Parse,
                  "Default: " + server_.ToString());
     flags.Switch("--json", json_, "Print every field, as JSON");
+    security_.DeclareForClient(flags);
   }
 
   absl::Status Run() override {
-    WEFT_ASSIGN_OR_RETURN(const v1::ClusterStatus status,
-                          Client(server_).GetStatus({.timeout = std::chrono::seconds(10)}));
+    WEFT_ASSIGN_OR_RETURN(const ClientCredentials credentials, security_.ForClient());
+    WEFT_ASSIGN_OR_RETURN(
+        const v1::ClusterStatus status,
+        Client(server_, credentials).GetStatus({.timeout = std::chrono::seconds(10)}));
     Print(json_ ? FormatJson(status) : Format(status));
     return absl::OkStatus();
   }
@@ -116,6 +120,7 @@ class StatusCommand final : public Command {
 
   Address server_ = kDefaultServer;
   bool json_ = false;
+  SecurityFlags security_;
 };
 
 }  // namespace

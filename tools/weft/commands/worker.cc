@@ -10,6 +10,7 @@
 #include "tools/weft/command.h"
 #include "tools/weft/local_workers.h"
 #include "tools/weft/models/resolve.h"
+#include "tools/weft/security_flags.h"
 #include "tools/weft/signals.h"
 
 namespace weft {
@@ -19,7 +20,7 @@ class WorkerCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags
-        .Parsed("--join", "HOST:PORT", options_.coordinator, Address::Parse,
+        .Parsed("--join", "HOST:PORT", options_.coordinator.address, Address::Parse,
                 "The coordinator's --grpc address")
         .required = true;
     flags.Text("--device", "DEVICE", options_.device.name,
@@ -43,6 +44,13 @@ class WorkerCommand final : public Command {
                  "The address that they are given (default: --listen)");
     flags.Text("--name", "NAME", options_.name, "In status and errors (default: HOST/PID)");
     flags.Switch("--spare", options_.spare, "Hold nothing until another worker is lost");
+    flags.Parsed("--drain-timeout", "SECONDS", options_.drain_timeout, ParseSeconds,
+                 fmt::format("How long it stays after SIGTERM if it is needed (default: {})",
+                             ToSeconds(options_.drain_timeout)));
+    flags.Parsed("--exit-after", "SECONDS", options_.exit_after, ParseDeadline,
+                 "Fail after this long without a coordinator (default: as the last one said)");
+    security_.DeclareCertificates(flags);
+    security_.DeclareInsecure(flags);
     flags.Group("hidden");
     flags.Count("--sharers", options_.device.sharers, 1, 1 << 30,
                 "Workers that divide its device's memory");
@@ -56,6 +64,9 @@ class WorkerCommand final : public Command {
     if (options_.local) WEFT_RETURN_IF_ERROR(FollowParent());
     WEFT_RETURN_IF_ERROR(Annotate(CheckUtf8(options_.name), "--name"));
     if (!options_.name.empty()) ConfigureLog(options_.name, CurrentLogLevel());
+    WEFT_ASSIGN_OR_RETURN(const SecurityOptions security, security_.ForServer());
+    options_.coordinator.tls = security.tls;
+    options_.insecure = security.insecure;
     if (!model_.empty()) {
       WEFT_ASSIGN_OR_RETURN(options_.model.path, ResolveModel(model_, options_.device.threads));
     }
@@ -78,6 +89,7 @@ class WorkerCommand final : public Command {
 
   WorkerOptions options_ = {.device = {.threads = AvailableCores()}};
   std::string model_;
+  SecurityFlags security_;
   pid_t parent_ = 0;
 };
 

@@ -9,6 +9,16 @@ const count = (number) => Math.round(number).toLocaleString("en");
 const percent = (share) => `${Math.round(100 * share)}%`;
 const stageColor = (stage) => `hsl(${(212 + 137.5 * stage) % 360} 52% 40%)`;
 
+// It throws the server's own message, and asks for a key if one is wanted.
+async function call(path, options) {
+  const key = element("key").value.trim();
+  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(path, { ...options, headers });
+  if (response.status === 401) element("key-label").hidden = false;
+  if (response.ok) return response;
+  throw new Error((await response.json()).error.message, { cause: response.status });
+}
+
 function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
   const unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
@@ -23,6 +33,7 @@ function shareOf(worker) {
   const parts = [];
   if (worker.layers) parts.push(layerRange(worker));
   if (worker.experts) parts.push(`${count(worker.experts)} experts`);
+  if (worker.draining) parts.push("draining");
   if (parts.length) return `Stage ${worker.stage}: ${parts.join(", ")}`;
   return worker.spare ? "Spare" : "Holds nothing";
 }
@@ -80,7 +91,7 @@ function draw(now, before) {
 }
 
 async function watch() {
-  const get = async (path) => (await fetch(path, { signal: AbortSignal.timeout(10000) })).json();
+  const get = async (path) => (await call(path, { signal: AbortSignal.timeout(10000) })).json();
   let polls = [];
   for (;;) {
     try {
@@ -90,14 +101,13 @@ async function watch() {
       draw(now, polls[0]);
     } catch (error) {
       polls = [];
-      drawState("unreachable", `These are the last figures from the server: ${error.message}`);
+      drawState(error.cause === 401 ? "locked" : "unreachable", error.message);
     }
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
   }
 }
 
 async function* chunksOf(response) {
-  if (!response.ok) throw new Error((await response.json()).error.message);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {
     const { value, done } = await reader.read();
@@ -124,11 +134,10 @@ async function ask(signal) {
     stream: true,
     stream_options: { include_usage: true },
   });
-  const headers = { "Content-Type": "application/json" };
   const path = raw ? "v1/completions" : "v1/chat/completions";
   let tokens = 0;
   let ending = "";
-  for await (const chunk of chunksOf(await fetch(path, { method: "POST", headers, body, signal }))) {
+  for await (const chunk of chunksOf(await call(path, { method: "POST", body, signal }))) {
     const [choice] = chunk.choices;
     element("reasoning").append(choice?.delta?.reasoning_content ?? "");
     element("reply").append(choice?.delta?.content ?? choice?.text ?? "");
