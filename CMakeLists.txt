@@ -3,6 +3,7 @@ project(weft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WEFT_BUILD_TESTS "Build the tests and the kernel benchmarks" ON)
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(WEFT_FUZZ "Instrument everything for libFuzzer, which needs Clang" OFF)
 set(WEFT_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 
 include(cmake/toolchain.cmake)

@@ -10,6 +10,7 @@ add_subdirectory(kernels)
 add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(tools)
+add_subdirectory(fuzz)
 
 add_executable(weft_emulated)
 target_link_libraries(weft_emulated PRIVATE weft_program weft_cuda_device weft_cuda_emulated)
