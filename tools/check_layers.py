@@ -20,7 +20,7 @@ SUFFIXES = (".h", ".cc", ".cu")
 CUDA_HEADER = re.compile(r"(cuda|cublas|nccl)\w*\.h|kernels/cuda/runtime/launch\.h")
 GRPC_HEADER = re.compile(r"grpc(pp)?/.*|.*\.grpc\.pb\.h|proto/rpc\.h")
 GRPC_ADAPTER = re.compile(
-    r"proto/rpc\..*|client/.*\.cc|coordinator/(api/.*|coordinator)\.cc"
+    r"proto/rpc\..*|client/.*\.cc|coordinator/(api/.*|coordinator)\.cc|.*/grpc_calls\.h"
     r"|worker/(link/.*|measure/link_probe|weights/tensors_client|worker)\.cc"
 )
 

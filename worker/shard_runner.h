@@ -40,6 +40,7 @@ class ShardRunner {
 
   void Enqueue(internal::StepPlan plan) { plans_.Push(std::move(plan)); }
   internal::Heartbeat Heartbeat();
+  Duration timeout() const { return timeout_; }
 
  private:
   struct Shard;

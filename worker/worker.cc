@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
+#include <fstream>
 #include <mutex>
 #include <thread>
 
@@ -59,6 +61,11 @@ class Incarnation {
   const std::optional<internal::Welcome>& welcome() const { return welcome_; }
 
  private:
+  struct Release {
+    Time start;
+    Duration timeout;
+  };
+
   void Obey(internal::CoordinatorMessage message) {
     switch (message.message_case()) {
       case internal::CoordinatorMessage::kWelcome:
@@ -143,10 +150,16 @@ class Incarnation {
         [this](internal::WorkerMessage report) { pump_.Send(std::move(report)); }));
   }
 
-  // The old runner is destroyed after the lock is released, so heartbeats go on meanwhile.
+  // Heartbeats go on while the old runner stops, which one that is stuck never does.
   void Replace(std::unique_ptr<ShardRunner> runner) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     runner_.swap(runner);
+    if (!runner) return;
+    release_ = {Clock::now(), runner->timeout()};
+    lock.unlock();
+    runner.reset();
+    lock.lock();
+    release_.reset();
   }
 
   // One that has never had a share is of no consequence, and just goes.
@@ -160,10 +173,19 @@ class Incarnation {
   }
 
   void Beat() {
-    if (Clock::now() > leave_by_.load()) return pump_.Cancel();
+    const Time now = Clock::now();
+    if (now > leave_by_.load()) pump_.Cancel();
     internal::WorkerMessage message;
     const std::lock_guard lock(mutex_);
     *message.mutable_heartbeat() = runner_ ? runner_->Heartbeat() : internal::Heartbeat();
+    if (release_) {
+      message.mutable_heartbeat()->set_releasing_seconds(ToSeconds(now - release_->start));
+      if (now > release_->start + release_->timeout) {
+        LogError("its computing has been stuck for {} s, and only exiting frees the device",
+                 ToSeconds(release_->timeout));
+        std::_Exit(1);
+      }
+    }
     pump_.Send(std::move(message));
   }
 
@@ -179,8 +201,9 @@ class Incarnation {
   std::atomic<Time> leave_by_ = Time::max();
   std::optional<CheckedModel> model_;
   Shelves shelves_;
-  std::mutex mutex_;  // Held to change `runner_`, and to use it from the heartbeat's thread.
+  std::mutex mutex_;  // Held to change these two, and to use them from the heartbeat's thread.
   std::unique_ptr<ShardRunner> runner_;
+  std::optional<Release> release_;
   std::optional<std::string> dismissal_;
 };
 
@@ -197,6 +220,7 @@ internal::Hello MakeHello(const WorkerOptions& options, const DeviceFacts& devic
   hello.set_protocol_version(internal::PROTOCOL_VERSION);
   hello.set_name(options.name.empty() ? fmt::format("{}/{}", host, getpid()) : options.name);
   hello.set_host(host);
+  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), *hello.mutable_boot_id());
   hello.set_pid(getpid());
   hello.set_address(advertised.ToString());
   hello.set_device(device.name);
@@ -218,8 +242,7 @@ absl::StatusOr<GrpcListener> Listen(const WorkerOptions& options, const std::str
   if (!IsLoopback(address.host) && !options.coordinator.tls.enabled() && !options.insecure) {
     return InvalidArgument(
         "it would take links on {} from anyone: give --certs (see `weft certs`), or --insecure on "
-        "a "
-        "network that you trust",
+        "a network that you trust",
         address.host);
   }
   return ListenForGrpcLinks(address, options.coordinator);

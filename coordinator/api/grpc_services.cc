@@ -4,6 +4,7 @@
 
 #include "base/mailbox.h"
 #include "base/status.h"
+#include "coordinator/api/grpc_calls.h"
 #include "coordinator/api/relay.h"
 #include "coordinator/reply/parts.h"
 #include "coordinator/served_weights.h"
@@ -17,9 +18,6 @@
 namespace weft {
 namespace {
 
-#define WEFT_REFUSE_UNLESS(admitted) \
-  if (const absl::Status refusal = (admitted); !refusal.ok()) return ToGrpc(refusal)
-
 // How soon a caller who has gone is noticed while no tokens come.
 constexpr Duration kCallerCheckInterval = std::chrono::milliseconds(50);
 
@@ -27,7 +25,6 @@ constexpr Duration kCallerCheckInterval = std::chrono::milliseconds(50);
 absl::Status Serve(const ApiContext& api, const v1::GenerateRequest& request,
                    const grpc::ServerContext& context,
                    const std::function<void(v1::GenerateResponse)>& send) {
-  WEFT_RETURN_IF_ERROR(api.access.AdmitClient(CallerOf(context)));
   const absl::StatusOr<Gate::Pass> pass = api.gate.Enter(1);
   if (!pass.ok()) {
     api.metrics.CountRequest(pass.status());
@@ -49,61 +46,88 @@ absl::Status Serve(const ApiContext& api, const v1::GenerateRequest& request,
   return Cancelled("the caller has gone");
 }
 
-class InferenceService final : public v1::Inference::Service {
+absl::StatusOr<v1::TokenizeResponse> TokensOf(const ServedModel& model,
+                                              const v1::TokenizeRequest& request) {
+  const EncodeOptions options = {.add_bos = !request.no_bos(),
+                                 .parse_special = request.parse_special()};
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Token> ids,
+                        request.has_chat() ? model.EncodeChat(request.chat())
+                                           : model.EncodeText(request.text(), options));
+  v1::TokenizeResponse response;
+  response.mutable_ids()->Add(ids.begin(), ids.end());
+  return response;
+}
+
+class InferenceService final : public v1::Inference::StreamedService {
  public:
   explicit InferenceService(const ApiContext& api) : api_(api) {}
 
-  grpc::Status Generate(grpc::ServerContext* context, const v1::GenerateRequest* request,
-                        v1::GenerateResponse* whole) override {
-    return ToGrpc(Serve(api_, *request, *context,
-                        [&](v1::GenerateResponse part) { AppendPart(std::move(part), *whole); }));
+  grpc::Status StreamedGenerate(
+      grpc::ServerContext* context,
+      UnaryCall<v1::GenerateRequest, v1::GenerateResponse>* call) override {
+    return Answer(
+        Admit(*context), *call, [&](const auto& request) -> absl::StatusOr<v1::GenerateResponse> {
+          v1::GenerateResponse whole;
+          WEFT_RETURN_IF_ERROR(Serve(api_, request, *context, [&](v1::GenerateResponse part) {
+            AppendPart(std::move(part), whole);
+          }));
+          return whole;
+        });
   }
 
-  grpc::Status GenerateStream(grpc::ServerContext* context, const v1::GenerateRequest* request,
-                              grpc::ServerWriter<v1::GenerateResponse>* writer) override {
-    return ToGrpc(Serve(api_, *request, *context,
-                        [&](const v1::GenerateResponse& part) { writer->Write(part); }));
+  grpc::Status StreamedGenerateStream(
+      grpc::ServerContext* context,
+      StreamingCall<v1::GenerateRequest, v1::GenerateResponse>* call) override {
+    return AnswerInParts(Admit(*context), *call, [&](const auto& request) {
+      return Serve(api_, request, *context,
+                   [&](const v1::GenerateResponse& part) { call->Write(part); });
+    });
   }
 
-  grpc::Status Tokenize(grpc::ServerContext* context, const v1::TokenizeRequest* request,
-                        v1::TokenizeResponse* response) override {
-    WEFT_REFUSE_UNLESS(api_.access.AdmitClient(CallerOf(*context)));
-    const absl::StatusOr<std::vector<Token>> ids =
-        request->has_chat()
-            ? api_.model.EncodeChat(request->chat())
-            : api_.model.EncodeText(request->text(), {.add_bos = !request->no_bos(),
-                                                      .parse_special = request->parse_special()});
-    if (ids.ok()) response->mutable_ids()->Add(ids->begin(), ids->end());
-    return ToGrpc(ids.status());
+  grpc::Status StreamedTokenize(
+      grpc::ServerContext* context,
+      UnaryCall<v1::TokenizeRequest, v1::TokenizeResponse>* call) override {
+    return Answer(Admit(*context), *call,
+                  [&](const auto& request) { return TokensOf(api_.model, request); });
   }
 
-  grpc::Status GetModel(grpc::ServerContext* context, const v1::GetModelRequest*,
-                        v1::Model* model) override {
-    WEFT_REFUSE_UNLESS(api_.access.AdmitClient(CallerOf(*context)));
-    *model = api_.model.description();
-    model->set_context_tokens(api_.engine.Status().context_tokens());
-    return grpc::Status::OK;
+  grpc::Status StreamedGetModel(grpc::ServerContext* context,
+                                UnaryCall<v1::GetModelRequest, v1::Model>* call) override {
+    return Answer(Admit(*context), *call, [&](const auto&) {
+      v1::Model model = api_.model.description();
+      model.set_context_tokens(api_.engine.Status().context_tokens());
+      return model;
+    });
   }
 
  private:
+  absl::Status Admit(const grpc::ServerContext& context) const {
+    return api_.access.AdmitClient(CallerOf(context));
+  }
+
   const ApiContext api_;
 };
 
-class ClusterService final : public v1::Cluster::Service {
+class ClusterService final : public v1::Cluster::StreamedService {
  public:
   explicit ClusterService(const ApiContext& api) : api_(api) {}
 
-  grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest*,
-                         v1::ClusterStatus* status) override {
-    WEFT_REFUSE_UNLESS(api_.access.AdmitClient(CallerOf(*context)));
-    *status = api_.engine.Status();
-    return grpc::Status::OK;
+  grpc::Status StreamedGetStatus(
+      grpc::ServerContext* context,
+      UnaryCall<v1::GetStatusRequest, v1::ClusterStatus>* call) override {
+    return Answer(api_.access.AdmitClient(CallerOf(*context)), *call,
+                  [&](const auto&) { return api_.engine.Status(); });
   }
 
-  grpc::Status DrainWorker(grpc::ServerContext* context, const v1::DrainWorkerRequest* request,
-                           v1::DrainWorkerResponse*) override {
-    WEFT_REFUSE_UNLESS(api_.access.AdmitOperator(CallerOf(*context)));
-    return ToGrpc(api_.engine.DrainWorker(request->worker(), request->force()));
+  grpc::Status StreamedDrainWorker(
+      grpc::ServerContext* context,
+      UnaryCall<v1::DrainWorkerRequest, v1::DrainWorkerResponse>* call) override {
+    return Answer(
+        api_.access.AdmitOperator(CallerOf(*context)), *call,
+        [&](const auto& request) -> absl::StatusOr<v1::DrainWorkerResponse> {
+          WEFT_RETURN_IF_ERROR(api_.engine.DrainWorker(request.worker(), request.force()));
+          return v1::DrainWorkerResponse();
+        });
   }
 
  private:
@@ -124,7 +148,9 @@ class ControlService final : public internal::Control::Service {
   grpc::Status Attach(grpc::ServerContext* context,
                       grpc::ServerReaderWriter<internal::CoordinatorMessage,
                                                internal::WorkerMessage>* stream) override {
-    WEFT_REFUSE_UNLESS(access_.AdmitWorker(CallerOf(*context)));
+    if (const absl::Status refusal = access_.AdmitWorker(CallerOf(*context)); !refusal.ok()) {
+      return ToGrpc(refusal);
+    }
     internal::WorkerMessage first;
     if (!stream->Read(&first) || !first.has_hello()) {
       return ToGrpc(InvalidArgument("a worker's first message must be its hello"));
@@ -144,22 +170,29 @@ class ControlService final : public internal::Control::Service {
   Engine& engine_;
 };
 
-class TensorsService final : public internal::Tensors::Service {
+class TensorsService final : public internal::Tensors::StreamedService {
  public:
   explicit TensorsService(const ApiContext& api)
       : access_(api.access), weights_(api.model.weights()) {}
 
-  grpc::Status GetHeader(grpc::ServerContext* context, const internal::HeaderRequest* request,
-                         internal::ModelHeader* header) override {
-    WEFT_REFUSE_UNLESS(access_.AdmitWorker(CallerOf(*context)));
-    return ToGrpc(weights_.Describe(*request, *header));
+  grpc::Status StreamedGetHeader(
+      grpc::ServerContext* context,
+      UnaryCall<internal::HeaderRequest, internal::ModelHeader>* call) override {
+    return Answer(access_.AdmitWorker(CallerOf(*context)), *call,
+                  [&](const auto& request) -> absl::StatusOr<internal::ModelHeader> {
+                    internal::ModelHeader header;
+                    WEFT_RETURN_IF_ERROR(weights_.Describe(request, header));
+                    return header;
+                  });
   }
 
-  grpc::Status Fetch(grpc::ServerContext* context, const internal::FetchRequest* request,
-                     grpc::ServerWriter<internal::Piece>* writer) override {
-    WEFT_REFUSE_UNLESS(access_.AdmitWorker(CallerOf(*context)));
-    return ToGrpc(weights_.Fetch(
-        *request, [&](const internal::Piece& piece) { return writer->Write(piece); }));
+  grpc::Status StreamedFetch(
+      grpc::ServerContext* context,
+      StreamingCall<internal::FetchRequest, internal::Piece>* call) override {
+    return AnswerInParts(access_.AdmitWorker(CallerOf(*context)), *call, [&](const auto& request) {
+      return weights_.Fetch(request,
+                            [&](const internal::Piece& piece) { return call->Write(piece); });
+    });
   }
 
  private:

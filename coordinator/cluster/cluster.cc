@@ -17,6 +17,8 @@ constexpr Duration kPauseAfterFailure = std::chrono::milliseconds(500);
 constexpr Duration kPauseAfterChange = std::chrono::milliseconds(100);
 // More in one outage, and the fault is not a passing one.
 constexpr int kMostFailedEpochs = 3;
+// Less than a link's check takes to fail, so that a stuck worker's neighbours are not blamed.
+constexpr Duration kLongestRelease = std::chrono::seconds(15);
 
 internal::HostExperts ToMessage(HostExperts choice) {
   if (choice == HostExperts::kGpu) return internal::HOST_EXPERTS_GPU;
@@ -86,6 +88,11 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
     OnModelCheck(*member, message.model_check(), now);
     return std::nullopt;
   }
+  if (const Duration most = std::min(kLongestRelease, options_.step_timeout);
+      message.heartbeat().releasing_seconds() > ToSeconds(most)) {
+    Lose(*member, fmt::format("it is still computing {} s after its epoch", ToSeconds(most)), now);
+    return std::nullopt;
+  }
   if (message.has_notice()) {
     LogInfo("{} is draining", member->Label());
     member->is_draining = true;
@@ -150,7 +157,7 @@ void Cluster::OnModelCheck(Member& member, const internal::ModelCheck& check, Ti
   member.has_model = true;
   member.speeds = check.speeds();
   // The user's own plan stands for as long as its workers do.
-  const bool follows_plan = pipeline_ && membership_.epoch() == 1 && options_.placement.has_plan();
+  const bool follows_plan = pipeline_ && options_.placement.has_plan() && !has_replanned_;
   if (!follows_plan) PlaceSoon(now);
 }
 
@@ -192,8 +199,15 @@ void Cluster::OnFault(const Member& member, const internal::Fault& fault, Time n
       pipeline_.reset();
       return PlaceSoon(now);
     }
-    // Between workers that have served, it is a fault of the network, which may heal.
+    // Between workers that have served, it is a fault of the network, which may heal. But if not
+    // even the relay works, one of them could no longer join, and this finds out which.
     const Member* newer = to->has_served ? from : to;
+    if (remedy == LinkFaults::Remedy::kNone && newer->has_served &&
+        link_faults_.IsRelayed(*from, *to)) {
+      Fail(cause, now);
+      for (const Member* end : {from, to}) Lose(*end, "its link fails even when relayed", now);
+      return;
+    }
     if (remedy == LinkFaults::Remedy::kNone && !newer->has_served) culprit = newer;
   }
   Fail(cause, now);
@@ -265,6 +279,10 @@ void Cluster::Advance(Time now, bool idle) {
   for (const Incarnation incarnation : membership_.Expired(now)) {
     Lose(*membership_.Find(incarnation),
          fmt::format("it has been silent for {} s", ToSeconds(options_.lease)), now);
+  }
+  for (const Incarnation incarnation : membership_.Unchecked(now - options_.step_timeout)) {
+    Lose(*membership_.Find(incarnation),
+         fmt::format("it has not opened the model in {} s", ToSeconds(options_.step_timeout)), now);
   }
   if (const Member* stuck =
           pipeline_ ? pipeline_->StuckSince(now - options_.step_timeout) : nullptr) {
@@ -361,6 +379,7 @@ void Cluster::Place(Time now) {
 
 void Cluster::BeginEpoch(Selection selection, Time now) {
   pipeline_.reset();
+  has_replanned_ = has_served();
   for (const Member* member : selection.members) {
     membership_.Find(member->incarnation)->heartbeat.Clear();
   }

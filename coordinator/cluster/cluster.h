@@ -107,6 +107,7 @@ class Cluster {
   std::optional<Outage> outage_;
   LinkFaults link_faults_;
   Time last_advance_;
+  bool has_replanned_ = false;  // Since it first served.
   bool stopped_ = false;
   absl::Status failure_;   // What ended the last epoch, until another serves.
   absl::Status obstacle_;  // Why there is no new one yet.

@@ -33,6 +33,7 @@ v1::Worker Member::Describe() const {
 Member& Membership::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now) {
   Member& member = members_[++last_incarnation_];
   member = {last_incarnation_, std::move(hello), std::move(channel)};
+  member.joined = now;
   Renew(member, now);
   return member;
 }
@@ -55,20 +56,24 @@ void Membership::RenewAll(Time now) {
   for (auto& [incarnation, member] : members_) Renew(member, now);
 }
 
-std::vector<Incarnation> Membership::Expired(Time now) const {
-  std::vector<Incarnation> expired;
+std::vector<Incarnation> Membership::Those(absl::FunctionRef<bool(const Member&)> are) const {
+  std::vector<Incarnation> found;
   for (const auto& [incarnation, member] : members_) {
-    if (member.lease_end <= now) expired.push_back(incarnation);
+    if (are(member)) found.push_back(incarnation);
   }
-  return expired;
+  return found;
+}
+
+std::vector<Incarnation> Membership::Expired(Time now) const {
+  return Those([&](const Member& member) { return member.lease_end <= now; });
+}
+
+std::vector<Incarnation> Membership::Unchecked(Time since) const {
+  return Those([&](const Member& member) { return !member.has_model && member.joined < since; });
 }
 
 std::vector<Incarnation> Membership::Draining() const {
-  std::vector<Incarnation> draining;
-  for (const auto& [incarnation, member] : members_) {
-    if (member.is_draining) draining.push_back(incarnation);
-  }
-  return draining;
+  return Those([](const Member& member) { return member.is_draining; });
 }
 
 }  // namespace weft

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "base/clock.h"
 #include "coordinator/cluster/worker_channel.h"
 #include "weft/internal/control.pb.h"
@@ -25,6 +26,7 @@ struct Member {
   internal::Speeds speeds;
   internal::Heartbeat heartbeat;
   internal::Transport transport = internal::TRANSPORT_GRPC;  // To the next stage or its owner.
+  Time joined;
   Time lease_end;
   bool has_model = false;
   bool has_served = false;
@@ -59,12 +61,16 @@ class Membership {
   void Renew(Member& member, Time now) const { member.lease_end = now + lease_; }
   void RenewAll(Time now);
   std::vector<Incarnation> Expired(Time now) const;
+  // Those that joined before then, and have yet to say whether they have the model.
+  std::vector<Incarnation> Unchecked(Time since) const;
   std::vector<Incarnation> Draining() const;
 
   uint64_t epoch() const { return epoch_; }
   uint64_t RaiseEpoch() { return ++epoch_; }
 
  private:
+  std::vector<Incarnation> Those(absl::FunctionRef<bool(const Member&)> are) const;
+
   const Duration lease_;
   std::map<Incarnation, Member> members_;
   Incarnation last_incarnation_ = 0;

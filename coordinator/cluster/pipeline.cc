@@ -14,7 +14,9 @@ constexpr Duration kStaleHeartbeat = std::chrono::seconds(1);
 // NCCL does not encrypt, and refuses two ranks on one card. A user who insists has the last word.
 internal::Transport Between(const Member& a, const Member& b, const LinkPolicy& policy) {
   const bool shares_card = a.hello.gpu_uuid() == b.hello.gpu_uuid();
-  const bool is_exposed = policy.encrypts && a.hello.host() != b.hello.host();
+  const bool shares_host =
+      a.hello.host() == b.hello.host() && a.hello.boot_id() == b.hello.boot_id();
+  const bool is_exposed = policy.encrypts && !shares_host;
   const bool may_use_nccl =
       a.on_gpu() && b.on_gpu() &&
       (!(shares_card || is_exposed) || policy.gpu_transport == internal::TRANSPORT_NCCL);

@@ -47,6 +47,7 @@ std::vector<Update> Scheduler::Suspend(const absl::Status& failure) {
 
 std::vector<Update> Scheduler::Resume(const SchedulerOptions& options) {
   options_ = options;
+  full_context_ = std::max(full_context_, options.context_tokens);
   roster_.StartOver(options.limits.slots, options.limits.pages);
   std::vector<Update> errors;
   for (const auto& [id, sequence] : roster_.queued()) {
@@ -59,7 +60,7 @@ std::vector<Update> Scheduler::Resume(const SchedulerOptions& options) {
   return errors;
 }
 
-// A request from an earlier epoch may have been promised more than this pool holds.
+// Requests are promised the full context, which this epoch's pool may not hold.
 absl::Status Scheduler::CheckFits(const Sequence& sequence) const {
   const int64_t pool = int64_t{options_.limits.pages} * kPageTokens;
   if (sequence.TokensToHold() <= pool) return absl::OkStatus();
@@ -67,12 +68,12 @@ absl::Status Scheduler::CheckFits(const Sequence& sequence) const {
 }
 
 absl::Status Scheduler::Add(RequestId id, Request request) {
-  const int64_t room = options_.context_tokens - std::ssize(request.prompt);
+  const int64_t room = full_context_ - std::ssize(request.prompt);
   if (request.prompt.empty()) return InvalidArgument("the prompt is empty");
   if (room < (request.max_tokens == 0 ? 0 : 1)) {
     return WithDetail(
         InvalidArgument("the prompt has {} tokens, but the context holds {}, reply included",
-                        request.prompt.size(), options_.context_tokens),
+                        request.prompt.size(), full_context_),
         Detail::kReason, "context_length_exceeded");
   }
   if (const int64_t queued = roster_.QueuedRequests(); queued >= options_.max_queued) {
@@ -82,7 +83,9 @@ absl::Status Scheduler::Add(RequestId id, Request request) {
   WEFT_RETURN_IF_ERROR(CheckLogitBytes(request, max_tokens, options_.vocabulary));
   const auto shared = std::make_shared<const Request>(std::move(request));
   for (int i = 0; i < shared->sequences; ++i) {
-    roster_.Enqueue({id, i}, Sequence(shared, i, max_tokens));
+    Sequence sequence(shared, i, max_tokens);
+    if (i == 0) WEFT_RETURN_IF_ERROR(CheckFits(sequence));
+    roster_.Enqueue({id, i}, std::move(sequence));
   }
   return absl::OkStatus();
 }

@@ -82,6 +82,7 @@ class Scheduler {
   uint64_t completed_steps() const { return planned_steps_ - in_flight_.size(); }
 
   SchedulerOptions options_;
+  int64_t full_context_ = 0;  // The longest of any epoch.
   Roster roster_;
   Suspects suspects_;
   std::set<SequenceId> orders_due_;  // For beams, their first sequence stands for all.

@@ -4,15 +4,17 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
+import time
 
 import grpc
 import pytest
 
-from tests.support import api
-from tests.support.processes import PATIENCE, is_running, wait_until
+from tests.support import api, rest
+from tests.support.processes import PATIENCE, is_running, memory_of, wait_until
 from tests.support.program import output_of, refusal_of
 from tests.support.proxy import free_address
-from tests.support.tiny_model import TinyModel
+from tests.support.tiny_model import TinyModel, random_tokens
 
 SHORT = api.request("the", 12)
 ENDLESS = api.request("the", 30000)
@@ -135,6 +137,56 @@ def test_children_die_with_the_coordinator_and_others_rejoin(processes, tiny, ex
     server.process.kill()
     wait_until(lambda: not is_running(child))
     assert processes.listen(tiny, *flags).ready().generate(SHORT) == expected
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("while_loading", [False, True])
+def test_a_killed_coordinator_leaves_no_weights_in_memory(processes, tmp_path, while_loading):
+    model = TinyModel(layers=8, width=512, inner=4608).write(tmp_path / "large.gguf")
+    flags = ("--grpc", free_address(), "--expect-workers", 1, "--ctx", 256)
+    server = processes.listen(model, *flags)
+    standing = processes.join(server.address, "standing")
+    wait_until(lambda: server.status().epoch == 1 if while_loading else server.healthy())
+    child = next(w.pid for w in server.status().workers if w.name == "local-0")
+    share = next(w.weight_bytes for w in server.status().workers if w.name == "standing")
+    server.process.kill()
+    wait_until(lambda: not is_running(child) and "waiting for a coordinator" in standing.log())
+    assert memory_of(standing.pid, "RssAnon") < share / 3
+    assert len(api.ids_of(processes.listen(model, *flags).ready().generate(SHORT))) > 0
+
+
+def test_clients_may_ping_as_often_as_they_like(processes, tiny, expected):
+    server = processes.serve(tiny, "--lease", 300)
+    options = {"keepalive_time_ms": 100, "keepalive_permit_without_calls": 1}
+    options |= {"http2.max_pings_without_data": 0, "use_local_subchannel_pool": 1}
+    options = [(f"grpc.{name}", value) for name, value in options.items()]
+    busy, idle = (grpc.insecure_channel(server.address, options) for _ in range(2))
+    grpc.channel_ready_future(idle).result(PATIENCE)
+    states = []
+    idle.subscribe(states.append)
+    with server.paused():
+        call = api.inference_grpc.InferenceStub(busy).Generate.future(SHORT)
+        time.sleep(2)
+    assert call.result(PATIENCE) == expected
+    assert set(states) == {grpc.ChannelConnectivity.READY}
+
+
+def test_a_long_prefill_on_busy_cores_costs_no_worker_and_no_probe(processes, tiny):
+    server = processes.serve(tiny, "--lease", 1, "--max-sequences", 1, "--max-queue", 2)
+    hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(os.cpu_count())]
+    try:
+        streams = [server.stream(api.request(random_tokens(32000, seed=i), 1)) for i in range(3)]
+        wait_until(lambda: server.status().load.queued_requests == 2)
+        for _ in range(10):
+            assert rest.fetch(server, "/v1/completions", {"prompt": "a"})[0] == 429
+            assert [rest.fetch(server, p)[0] for p in ("/health", "/live", "/metrics")] == [200] * 3
+            time.sleep(0.3)
+        assert server.status().epoch == 1
+        assert not any(stream.done() for stream in streams[1:])
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

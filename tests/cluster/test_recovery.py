@@ -1,10 +1,12 @@
 """A worker that is lost, joins or drains costs running streams a pause and nothing else."""
 
+import ctypes
 import json
 import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
@@ -16,6 +18,7 @@ from tests.support.program import output_of, refusal_of
 from tests.support.proxy import Proxy, free_address
 from tests.support.tiny_model import TinyModel, random_tokens
 
+ANY_CHILD = 0x40000000  # waitpid's __WALL.
 SAMPLING = {"seed": 1, "repeat_penalty": 1.1}
 LONG = api.request(random_tokens(100, seed=1), 600, SAMPLING, logprobs=0, score_prompt_from=1)
 
@@ -82,6 +85,31 @@ def test_a_frozen_worker_is_replaced_and_does_no_harm_when_it_thaws(processes, t
     assert tokens_of([first, *stream]) == expected
     assert re.search("worker b at .* was lost: it has been silent", server.process.log())
     wait_until(lambda: layers_of(server).get("b"))
+
+
+def freeze_busiest_thread(pid):
+    """Its process goes on with its heartbeats. Returns the thread's id, for the tracer to reap."""
+
+    def ticks(thread):
+        return sum(map(int, (thread / "stat").read_text().split()[13:15]))
+
+    thread = int(max(Path(f"/proc/{pid}/task").iterdir(), key=ticks).name)
+    seize, interrupt = 0x4206, 0x4207
+    if any(ctypes.CDLL(None).ptrace(request, thread, 0, 0) for request in (seize, interrupt)):
+        pytest.skip("ptrace is not allowed")
+    os.waitpid(thread, ANY_CHILD)
+    return thread
+
+
+def test_a_worker_that_is_stuck_when_its_epoch_ends_is_dropped_and_exits(processes, tiny, expected):
+    server, workers, _ = start(processes, tiny, "abc", "--step-timeout", 3)
+    server.generate(api.request(random_tokens(3000, seed=1), 100))
+    thread = freeze_busiest_thread(workers["b"].pid)
+    workers["c"].kill()
+    assert tokens_of(server.stream(LONG)) == expected
+    assert set(layers_of(server)) == {"a"}
+    os.waitpid(thread, ANY_CHILD)
+    assert "has been stuck" in workers["b"].failure()
 
 
 def test_beams_go_on(processes, tiny):
@@ -189,6 +217,10 @@ def test_a_stream_that_outgrows_the_survivors_is_never_cut_quietly(processes, tm
     with pytest.raises(grpc.RpcError, match="hold a context of only"):
         interrupted(server, workers["a"].kill, api.request(random_tokens(300, seed=1), 1700))
     assert len(api.ids_of(server.generate(api.request("a", 5)))) == 5
+    context = server.status().context_tokens
+    for prompt in (context - 10, context + 10):
+        with pytest.raises(grpc.RpcError, match="hold a context of only"):
+            server.generate(api.request(random_tokens(prompt, seed=1), 100))
 
 
 def test_a_request_that_keeps_killing_workers_is_failed(processes, tiny, expected):
@@ -277,6 +309,18 @@ def test_a_link_that_cannot_be_made_is_relayed(processes, tmp_path, split):
         assert server.status().workers[1].link == "relay"
     notice = "w1 at 192.0.2.2:.* cannot reach worker w2 at 192.0.2.3:.* will relay"
     assert re.search(notice, server.process.log())
+
+
+@pytest.mark.unsanitized
+def test_the_relay_carries_more_than_a_client_may_send(processes, tmp_path):
+    shape = {"width": 8192, "inner": 32, "heads": 1, "kv_heads": 1, "head_size": 32}
+    model = TinyModel(**shape, types=["Q8_0"]).write(tmp_path / "wide.gguf")
+    request = api.request(random_tokens(4000, seed=1), 2, logprobs=0)
+    server = processes.expect(model, 2, "--step-tokens", 2100)
+    processes.join(server.address, "a")
+    processes.join(server.address, "b", "--advertise", free_address())
+    assert server.ready().status().workers[0].link == "relay"
+    assert server.generate(request) == processes.serve(model, workers=1).generate(request)
 
 
 def test_ipv6(processes, tiny, expected):

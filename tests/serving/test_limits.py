@@ -75,6 +75,19 @@ def test_over_http(capped, message):
     assert message in json.dumps(answer)
 
 
+def test_a_request_without_a_key_is_not_parsed(processes, tiny, monkeypatch):
+    monkeypatch.setenv("WEFT_API_KEY", "secret")
+    server = processes.serve(tiny, "--ctx", 256)
+    before = memory_of(server.process.pid, "VmHWM")
+    # Parsed, these 8 MiB would take 450.
+    empty_messages = api.inference.GenerateRequest(chat={"messages": [{}] * 1024})
+    request = empty_messages.SerializeToString() * 4096
+    for method in ("Generate", "GenerateStream"):
+        with pytest.raises(grpc.RpcError, match="needs an API key"):
+            server.channel.unary_unary(f"/weft.v1.Inference/{method}")(request)
+    assert memory_of(server.process.pid, "VmHWM") < before + 64 * MIB
+
+
 @pytest.mark.parametrize(("mebibytes", "message"), [(33, "may have 32"), (65, "larger than max")])
 def test_over_grpc(capped, mebibytes, message):
     with pytest.raises(grpc.RpcError, match=message):

@@ -24,12 +24,32 @@ using internal::ParcelMessage;
 
 // A parcel this small fits the socket's buffer, and is a decode step's, where latency is all.
 constexpr size_t kUrgentBytes = 64 << 10;
+// The relay shares its port with clients, whose messages have a limit.
+constexpr size_t kMostRelayedBytes = 4 << 20;
 
 // What a link shares with the thread that serves its call.
 struct Endpoint {
   template <typename Stream>
   void Serve(Stream& stream) {
-    pump.Run(stream, [&](ParcelMessage message) { inbox.Push(std::move(message)); });
+    std::string pieces;
+    pump.Run(stream, [&](ParcelMessage message) {
+      if (message.piece().empty()) return inbox.Push(std::move(message));
+      pieces += message.piece();
+      if (!message.is_last_piece()) return;
+      message.ParseFromString(std::exchange(pieces, {}))
+          ? inbox.Push(std::move(message))
+          : End(DataLoss("a parcel's pieces do not fit together"));
+    });
+  }
+
+  void SendInPieces(std::string_view bytes) {
+    while (!bytes.empty()) {
+      ParcelMessage message;
+      message.mutable_piece()->assign(bytes.substr(0, kMostRelayedBytes));
+      bytes.remove_prefix(message.piece().size());
+      message.set_is_last_piece(bytes.empty());
+      pump.Send(std::move(message));
+    }
   }
 
   void End(absl::Status cause) {
@@ -85,8 +105,10 @@ class GrpcLink final : public Link {
       added.set_name(std::string(tensor.name));
       WEFT_RETURN_IF_ERROR(CopyOut(parcel, tensor, *added.mutable_data()));
     }
-    if (message.ByteSizeLong() <= kUrgentBytes) {
+    if (const size_t bytes = message.ByteSizeLong(); bytes <= kUrgentBytes) {
       endpoint_->pump.SendUrgently(std::move(message));
+    } else if (peer_.relayed() && bytes > kMostRelayedBytes) {
+      endpoint_->SendInPieces(message.SerializeAsString());
     } else {
       endpoint_->pump.Send(std::move(message));
     }
