@@ -74,9 +74,9 @@ void Engine::Stop(const absl::Status& cause) {
   Settle();
 }
 
-RequestId Engine::Submit(Request request, Listener listener) {
+RequestId Engine::Submit(Request request, Listener listener, Priority priority) {
   const std::lock_guard lock(mutex_);
-  const RequestId id = ++last_id_;
+  const RequestId id = ++last_id_ + (priority == Priority::kBatch ? kFirstBatchId : 0);
   arrivals_[id] = {std::move(request), now_()};
   listeners_[id] = std::move(listener);
   Settle();
@@ -107,6 +107,11 @@ v1::ClusterStatus Engine::Status() const {
   return status;
 }
 
+std::optional<uint64_t> Engine::ServingEpoch() const {
+  const std::lock_guard lock(mutex_);
+  return is_serving_ ? std::optional(cluster_.epoch()) : std::nullopt;
+}
+
 void Engine::Complete(internal::StepResult result) {
   const absl::Status valid = CheckTokens(result, vocabulary_);
   absl::StatusOr<std::vector<Update>> updates =
@@ -131,7 +136,7 @@ void Engine::Deliver(std::vector<Update> updates) {
 // Brings the scheduler in line with the cluster, and fills the pipeline.
 void Engine::Settle() {
   const Time now = now_();
-  cluster_.Advance(now, listeners_.empty());
+  cluster_.Advance(now, /*idle=*/listeners_.empty() || IsBatch(listeners_.begin()->first));
   FollowCluster();
   if (!is_serving_) return RefuseThoseWhoWaitInVain(now);
   QueueArrivals();

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "coordinator/cluster/cluster.h"
 #include "coordinator/schedule/scheduler.h"
@@ -36,12 +37,14 @@ class Engine {
 
   // The request waits while the model is being placed and loaded, and for a time while it cannot
   // be.
-  RequestId Submit(Request request, Listener listener);
+  RequestId Submit(Request request, Listener listener, Priority priority = Priority::kInteractive);
   // Both ignore a request that has ended.
   void Obey(RequestId id, const Order& order);
   void Cancel(RequestId id);
 
   v1::ClusterStatus Status() const;
+  // None while requests cannot be served.
+  std::optional<uint64_t> ServingEpoch() const;
 
  private:
   struct Arrival {

@@ -14,9 +14,10 @@ namespace weft {
 // the engine's listener keeps it alive.
 class Generator::Call : public std::enable_shared_from_this<Call> {
  public:
-  Call(Engine& engine, Metrics& metrics, std::stop_token stop, Listener listener)
+  Call(Engine& engine, Metrics& metrics, std::stop_token stop, Listener listener, Priority priority)
       : engine_(engine),
         metrics_(metrics),
+        priority_(priority),
         stop_(std::move(stop)),
         listener_(std::move(listener)) {}
 
@@ -31,7 +32,7 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
     const auto on_update = [self, &lane](Update update) {
       lane.Post([self, update = std::move(update)]() mutable { self->Take(std::move(update)); });
     };
-    id_ = engine_.Submit(std::move(work.request), {on_queued, on_update});
+    id_ = engine_.Submit(std::move(work.request), {on_queued, on_update}, priority_);
     on_stop_.emplace(stop_, [weak = weak_from_this(), &lane] {
       lane.Post([weak] {
         if (const std::shared_ptr<Call> call = weak.lock()) call->End(call->Wanted());
@@ -67,6 +68,7 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
   }
 
   void TimeToken() {
+    if (priority_ == Priority::kBatch) return;
     const Time now = Clock::now();
     if (last_token_) {
       metrics_.TimeNextToken(now - *last_token_);
@@ -78,6 +80,7 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
 
   Engine& engine_;
   Metrics& metrics_;
+  const Priority priority_;
   const std::stop_token stop_;
   Listener listener_;
   const Time arrival_ = Clock::now();
@@ -88,9 +91,13 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
 };
 
-void Generator::Start(v1::GenerateRequest request, std::stop_token stop, Listener listener) {
-  auto call = std::make_shared<Call>(engine_, metrics_, std::move(stop), std::move(listener));
-  TaskQueue& readers = request.ByteSizeLong() < 64 * kKiB ? small_requests_ : large_requests_;
+void Generator::Start(v1::GenerateRequest request, std::stop_token stop, Listener listener,
+                      Priority priority) {
+  auto call =
+      std::make_shared<Call>(engine_, metrics_, std::move(stop), std::move(listener), priority);
+  TaskQueue& readers = priority == Priority::kBatch         ? batch_requests_
+                       : request.ByteSizeLong() < 64 * kKiB ? small_requests_
+                                                            : large_requests_;
   readers.Post(
       [this, request = std::move(request), call = std::move(call)] { Read(request, call); });
 }

@@ -33,7 +33,8 @@ class Generator {
       : model_(model), engine_(engine), metrics_(metrics) {}
 
   // Returns at once. A stop request ends the work on every worker.
-  void Start(v1::GenerateRequest request, std::stop_token stop, Listener listener);
+  void Start(v1::GenerateRequest request, std::stop_token stop, Listener listener,
+             Priority priority = Priority::kInteractive);
 
  private:
   class Call;
@@ -51,6 +52,7 @@ class Generator {
   std::array<TaskQueue, 3> guided_lanes_;
   TaskQueue small_requests_{2};
   TaskQueue large_requests_;
+  TaskQueue batch_requests_;
 };
 
 }  // namespace weft

@@ -15,6 +15,7 @@ class IdPool {
   explicit IdPool(int32_t size) : size_(size) {}
 
   int64_t available() const { return size_ - never_used_ + std::ssize(free_); }
+  int64_t draining() const { return std::ssize(draining_); }
   int32_t Take() {
     WEFT_CHECK(available() > 0);
     if (free_.empty()) return never_used_++;

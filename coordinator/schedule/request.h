@@ -15,8 +15,13 @@
 
 namespace weft {
 
-// A later request has a higher id.
+// A lower id goes first, and is pre-empted last. They rise with time, and batch work starts high.
 using RequestId = uint64_t;
+inline constexpr RequestId kFirstBatchId = RequestId{1} << 63;
+
+constexpr bool IsBatch(RequestId id) { return id >= kFirstBatchId; }
+
+enum class Priority { kInteractive, kBatch };
 
 // As internal::Output has it.
 using TokenMask = std::shared_ptr<const std::string>;

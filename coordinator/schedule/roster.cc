@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <limits>
 #include <utility>
 
 namespace weft {
@@ -68,15 +69,29 @@ void Roster::Rebranch(RequestId id, std::span<const Branch::Child> children) {
   for (auto& [childless, sequence] : parents) Vacate(sequence);
 }
 
-// In order of arrival.
+// In the order of their ids.
 void Roster::Admit(const std::set<RequestId>& held) {
+  const auto is_ready = [&](const Sequences::value_type& entry) {
+    return !entry.second.awaits_order() && !held.contains(entry.first.request);
+  };
+  if (FirstOf(running_, kFirstBatchId) != running_.end()) {
+    const int64_t wanted =
+        std::count_if(queued_.cbegin(), FirstOf(queued_, kFirstBatchId), is_ready);
+    while (slots_.available() + slots_.draining() < wanted && PreemptBatchWork()) continue;
+  }
   for (auto next = queued_.begin(); next != queued_.end();) {
     const auto entry = next++;
-    if (entry->second.awaits_order() || held.contains(entry->first.request)) continue;
+    if (!is_ready(*entry)) continue;
     if (slots_.available() == 0 && !FreeSlotFor(entry->first.request)) return;
     if (!TryToPlace(entry->first.request, entry->second)) return;
     running_.insert(queued_.extract(entry));
   }
+}
+
+bool Roster::PreemptBatchWork() {
+  if (running_.empty() || !IsBatch(running_.rbegin()->first.request)) return false;
+  Preempt(std::prev(running_.end()));
+  return true;
 }
 
 // Beams that outnumber their slots take turns, since none can go on until all have had theirs.
@@ -102,8 +117,12 @@ bool Roster::TryToPlace(RequestId request, Sequence& sequence) {
   const bool forks = kin.sibling != nullptr && kin.tokens >= sequence.computed();
   if (forks) sequence.Fork(*kin.sibling, kin.tokens, pages_);
 
-  const int64_t spare = forks && !sequence.displaced() ? 0 : std::ssize(running_);
-  if (sequence.PagesLacking() + spare > pages_.available()) {
+  const auto shortfall = [&] {
+    const int64_t spare = forks && !sequence.displaced() ? 0 : std::ssize(running_);
+    return sequence.PagesLacking() + spare - pages_.available();
+  };
+  while (!IsBatch(request) && shortfall() > pages_.draining() && PreemptBatchWork()) continue;
+  if (shortfall() > 0) {
     sequence.Evict(pages_);
     return false;
   }
@@ -184,15 +203,16 @@ std::vector<SequenceId> Roster::Of(RequestId id) const {
   return ids;
 }
 
-int64_t Roster::QueuedRequests() const {
-  return CountRequests(
-      queued_, [&](RequestId id) { return FirstOf(running_, id) == FirstOf(running_, id + 1); });
+int64_t Roster::QueuedRequests(RequestId end) const {
+  return CountRequests(queued_, [&](RequestId id) {
+    return id < end && FirstOf(running_, id) == FirstOf(running_, id + 1);
+  });
 }
 
 v1::Load Roster::Load() const {
   v1::Load load;
   load.set_running_requests(CountRequests(running_, [](RequestId) { return true; }));
-  load.set_queued_requests(QueuedRequests());
+  load.set_queued_requests(QueuedRequests(std::numeric_limits<RequestId>::max()));
   load.set_kv_tokens(page_count_ * kPageTokens);
   load.set_kv_tokens_used((page_count_ - pages_.available()) * kPageTokens);
   load.set_kv_tokens_peak(peak_pages_ * kPageTokens);

@@ -15,7 +15,6 @@
 
 namespace weft {
 
-// Older requests come first.
 struct SequenceId {
   RequestId request;
   int index;
@@ -43,7 +42,7 @@ class Roster {
   void Rebranch(RequestId id, std::span<const Branch::Child> children);
 
   // Lets in as many queued sequences as fit, but for those of the requests that are `held`.
-  // They may be in any step that is planned from now on.
+  // They may be in any step that is planned from now on. Batch work makes room for the others.
   void Admit(const std::set<RequestId>& held);
   // Finds a page for a running sequence's next token. It may pre-empt younger ones.
   bool Grow(SequenceId id);
@@ -58,8 +57,8 @@ class Roster {
   const Sequences& queued() const { return queued_; }
   PagePool& pages() { return pages_; }
   bool empty() const { return running_.empty() && queued_.empty(); }
-  // Those of which no sequence is running.
-  int64_t QueuedRequests() const;
+  // Those below `end` of which no sequence is running.
+  int64_t QueuedRequests(RequestId end) const;
   v1::Load Load() const;
 
  private:
@@ -68,6 +67,7 @@ class Roster {
     int64_t tokens = 0;
   };
 
+  bool PreemptBatchWork();
   bool FreeSlotFor(RequestId request);
   bool TryToPlace(RequestId request, Sequence& sequence);
   Kin ClosestKin(RequestId request, const Sequence& sequence) const;

@@ -76,7 +76,9 @@ absl::Status Scheduler::Add(RequestId id, Request request) {
                         request.prompt.size(), full_context_),
         Detail::kReason, "context_length_exceeded");
   }
-  if (const int64_t queued = roster_.QueuedRequests(); queued >= options_.max_queued) {
+  // Jobs bound their own requests.
+  if (const int64_t queued = IsBatch(id) ? 0 : roster_.QueuedRequests(kFirstBatchId);
+      queued >= options_.max_queued) {
     return ResourceExhausted("the queue is full, with {} requests", queued);
   }
   const int64_t max_tokens = std::min(request.max_tokens.value_or(room), room);
@@ -147,9 +149,14 @@ void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
   const int groups = Groups();
   std::vector<std::pair<uint64_t, SequenceId>> turns;
   int64_t decoding = 0;
+  bool is_prompt_waiting = false;  // An interactive one, which batch work must leave the budget to.
   for (const auto& [id, sequence] : roster_.running()) {
-    if (!sequence.decoding()) continue;
+    if (!sequence.decoding()) {
+      is_prompt_waiting |= !IsBatch(id.request) && sequence.Gap() > 0;
+      continue;
+    }
     ++decoding;
+    if (is_prompt_waiting && IsBatch(id.request)) continue;
     if (sequence.guidance() != Guidance::kNone && !orders_due_.empty()) continue;
     const bool stalls =
         sequence.awaits_sample() && sequence.last_step() + groups > draft.plan.step();

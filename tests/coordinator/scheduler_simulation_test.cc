@@ -25,7 +25,7 @@ class Simulation {
 
   v1::Load Run() {
     for (RequestId added = 0; added < kRequests || !scheduler_.idle();) {
-      if (added < kRequests && Between(0, 9) == 0) Add(++added);
+      if (added < kRequests && Between(0, 9) == 0) Add(++added + Between(0, 1) * kFirstBatchId);
       if (!open_.empty() && Between(0, 299) == 0) {
         Cancel(std::next(open_.begin(), Between(0, open_.size() - 1))->first);
       }

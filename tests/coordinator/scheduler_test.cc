@@ -53,6 +53,21 @@ TEST_F(TwoStages, DecodingSequencesFormAGroupForEachStage) {
   }
 }
 
+TEST_F(TwoStages, BatchWorkGivesUpSlotsAndBudgetAtOnce) {
+  for (int i = 0; i < 60; ++i) ASSERT_OK(scheduler_.Add(kFirstBatchId + i, {.prompt = {2}}));
+  Steps(10, 0);
+  for (int i = 0; i < 4; ++i) Add(32);
+  // The slots are free once the three steps in flight are done. The prompts then fill the steps.
+  int prompt_tokens = 0;
+  for (const internal::StepPlan& plan : Steps(7, 7)) {
+    for (const internal::SequenceStep& sequence : plan.sequences()) {
+      if (sequence.tokens_size() > 1) prompt_tokens += sequence.tokens_size();
+    }
+  }
+  EXPECT_GT(prompt_tokens, 120);
+  EXPECT_EQ(scheduler_.Load().preemptions(), 4);
+}
+
 TEST(Scheduler, StreamsThatBeganApartComeToTakeTurnsInFullSteps) {
   for (const int stages : {1, 2, 4}) {
     Scheduler scheduler({.limits = {64, 2 * stages + 1, 16, 64},
