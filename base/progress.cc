@@ -18,7 +18,7 @@ constexpr std::chrono::milliseconds kBarInterval{100};
 constexpr std::chrono::milliseconds kLineInterval{5000};
 constexpr size_t kFewestCells = 8;
 constexpr size_t kMostCells = 30;
-constexpr size_t kColumnsAroundBar = 36;  // Its brackets and the widest figures.
+constexpr size_t kColumnsAroundBar = 44;  // Its brackets and the widest figures.
 
 size_t TerminalColumns() {
   winsize size{};
@@ -38,40 +38,54 @@ std::string BarLine(std::string label, double fraction, const std::string& figur
 
 }  // namespace
 
-Progress::Progress(std::string label, int64_t total_bytes)
+Progress::Progress(std::string label, int64_t total, Unit unit)
     : label_(std::move(label)),
-      total_bytes_(total_bytes),
+      total_(total),
+      unit_(unit),
       terminal_(isatty(STDERR_FILENO) == 1),
       next_show_(Clock::now() + kQuietStart) {}
 
 Progress::~Progress() {
-  if (!shown_bytes_) return;
-  if (*shown_bytes_ != done_bytes_) Show(Clock::now());
+  if (!shown_) return;
+  if (*shown_ != done_) Show(Clock::now());
   if (terminal_) std::fputc('\n', stderr);
 }
 
-void Progress::Update(int64_t done_bytes) {
+void Progress::Update(int64_t done) {
   const Clock::time_point now = Clock::now();
-  if (!first_update_ || done_bytes < done_bytes_) {
+  if (!first_update_ || done < done_) {
     first_update_ = now;
-    first_bytes_ = done_bytes;
+    first_ = done;
   }
-  done_bytes_ = done_bytes;
+  done_ = done;
   if (now >= next_show_) Show(now);
+}
+
+std::string Progress::Figures(Clock::time_point now) const {
+  const double seconds = std::chrono::duration<double>(now - *first_update_).count();
+  const double rate = (done_ - first_) / std::max(seconds, 1e-3);
+  if (unit_ == Unit::kBytes) {
+    return fmt::format("{}, {}/s", FormatBytes(total_), FormatBytes(static_cast<int64_t>(rate)));
+  }
+  if (rate == 0) return std::to_string(total_);
+  const auto left = static_cast<int64_t>((total_ - done_) / rate);
+  return fmt::format("{}, {:.{}f}/s, {}:{:02}:{:02} left", total_, rate, rate < 10 ? 2 : 0,
+                     left / 3600, left / 60 % 60, left % 60);
 }
 
 void Progress::Show(Clock::time_point now) {
   const double fraction =
-      total_bytes_ > 0 ? std::clamp(static_cast<double>(done_bytes_) / total_bytes_, 0.0, 1.0) : 1;
-  const double seconds = std::chrono::duration<double>(now - *first_update_).count();
-  const auto rate = static_cast<int64_t>((done_bytes_ - first_bytes_) / std::max(seconds, 1e-3));
-  const std::string figures = fmt::format("{}% of {}, {}/s", static_cast<int>(100 * fraction),
-                                          FormatBytes(total_bytes_), FormatBytes(rate));
+      total_ > 0 ? std::clamp(static_cast<double>(done_) / total_, 0.0, 1.0) : 1;
+  const std::string figures =
+      fmt::format("{}% of {}", static_cast<int>(100 * fraction), Figures(now));
   const std::string line =
       terminal_ ? BarLine(label_, fraction, figures) : fmt::format("{}: {}\n", label_, figures);
   std::fputs(line.c_str(), stderr);
-  shown_bytes_ = done_bytes_;
-  next_show_ = now + (terminal_ ? kBarInterval : kLineInterval);
+  shown_ = done_;
+  // The longer it has taken, the fewer lines a log needs.
+  next_show_ =
+      now + (terminal_ ? kBarInterval
+                       : std::max<Clock::duration>(kLineInterval, (now - *first_update_) / 50));
 }
 
 }  // namespace weft

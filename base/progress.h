@@ -12,7 +12,10 @@ namespace weft {
 // thread-safe.
 class Progress {
  public:
-  Progress(std::string label, int64_t total_bytes);
+  // Requests also show the time that is left.
+  enum class Unit { kBytes, kRequests };
+
+  Progress(std::string label, int64_t total, Unit unit = Unit::kBytes);
 
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -20,21 +23,23 @@ class Progress {
 
   // Cheap enough to call for every chunk. The rate is measured from the first call, so a resumed
   // job reports where it starts.
-  void Update(int64_t done_bytes);
+  void Update(int64_t done);
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  std::string Figures(Clock::time_point now) const;
   void Show(Clock::time_point now);
 
   const std::string label_;
-  const int64_t total_bytes_;
+  const int64_t total_;
+  const Unit unit_;
   const bool terminal_;
   Clock::time_point next_show_;
   std::optional<Clock::time_point> first_update_;
-  int64_t first_bytes_ = 0;
-  int64_t done_bytes_ = 0;
-  std::optional<int64_t> shown_bytes_;
+  int64_t first_ = 0;
+  int64_t done_ = 0;
+  std::optional<int64_t> shown_;
 };
 
 }  // namespace weft

@@ -22,6 +22,7 @@ struct ErrorMaker {
   }
 };
 
+inline constexpr ErrorMaker<absl::StatusCode::kAlreadyExists> AlreadyExists;
 inline constexpr ErrorMaker<absl::StatusCode::kCancelled> Cancelled;
 inline constexpr ErrorMaker<absl::StatusCode::kDataLoss> DataLoss;
 inline constexpr ErrorMaker<absl::StatusCode::kDeadlineExceeded> DeadlineExceeded;

@@ -4,8 +4,18 @@
 #include "proto/rpc.h"
 #include "weft/v1/cluster.grpc.pb.h"
 #include "weft/v1/inference.grpc.pb.h"
+#include "weft/v1/jobs.grpc.pb.h"
 
 namespace weft {
+namespace {
+
+v1::JobRequest RequestFor(const std::string& id) {
+  v1::JobRequest request;
+  request.set_id(id);
+  return request;
+}
+
+}  // namespace
 
 struct Client::Connection {
   // Runs `call` with a context that has the options.
@@ -39,6 +49,7 @@ struct Client::Connection {
   std::shared_ptr<grpc::Channel> channel = OpenChannel(server);
   v1::Inference::Stub inference{channel};
   v1::Cluster::Stub cluster{channel};
+  v1::Jobs::Stub jobs{channel};
 };
 
 Client::Client(const Address& server, const ClientCredentials& credentials)
@@ -78,6 +89,72 @@ absl::StatusOr<v1::ClusterStatus> Client::GetStatus(const CallOptions& options) 
 absl::Status Client::DrainWorker(const v1::DrainWorkerRequest& request,
                                  const CallOptions& options) const {
   return connection_->Unary(connection_->cluster, &v1::Cluster::Stub::DrainWorker, request, options)
+      .status();
+}
+
+absl::StatusOr<v1::Job> Client::SubmitJob(v1::SubmitJobRequest first,
+                                          const std::function<absl::StatusOr<std::string>()>& read,
+                                          const CallOptions& options) const {
+  v1::Job job;
+  absl::StatusOr<std::string> bytes = "";
+  const absl::Status status = connection_->Call(options, [&](grpc::ClientContext* context) {
+    const auto writer = connection_->jobs.SubmitJob(context, &job);
+    for (v1::SubmitJobRequest message = std::move(first);
+         writer->Write(message) && !message.is_last();) {
+      bytes = read();
+      if (!bytes.ok()) break;
+      message.Clear();
+      message.set_is_last(bytes->empty());
+      message.set_data(*std::move(bytes));
+    }
+    writer->WritesDone();
+    return writer->Finish();
+  });
+  WEFT_RETURN_IF_ERROR(bytes.status());
+  WEFT_RETURN_IF_ERROR(status);
+  return job;
+}
+
+absl::StatusOr<v1::Job> Client::GetJob(const std::string& id, const CallOptions& options) const {
+  return connection_->Unary(connection_->jobs, &v1::Jobs::Stub::GetJob, RequestFor(id), options);
+}
+
+absl::Status Client::WatchJob(const std::string& id,
+                              const std::function<void(const v1::Job&)>& on_change,
+                              const CallOptions& options) const {
+  return connection_->Call(options, [&](grpc::ClientContext* context) {
+    const auto reader = connection_->jobs.WatchJob(context, RequestFor(id));
+    for (v1::Job job; reader->Read(&job);) on_change(job);
+    return reader->Finish();
+  });
+}
+
+absl::Status Client::ReadResults(const v1::ReadResultsRequest& request,
+                                 const std::function<absl::Status(const v1::Results&)>& on_page,
+                                 const CallOptions& options) const {
+  absl::Status taken;
+  const absl::Status status = connection_->Call(options, [&](grpc::ClientContext* context) {
+    const auto reader = connection_->jobs.ReadResults(context, request);
+    for (v1::Results page; reader->Read(&page);) {
+      if (taken.ok()) taken = on_page(page);
+      if (!taken.ok()) context->TryCancel();
+    }
+    return reader->Finish();
+  });
+  return taken.ok() ? status : taken;
+}
+
+absl::StatusOr<v1::Job> Client::CancelJob(const std::string& id, const CallOptions& options) const {
+  return connection_->Unary(connection_->jobs, &v1::Jobs::Stub::CancelJob, RequestFor(id), options);
+}
+
+absl::StatusOr<v1::JobList> Client::ListJobs(const v1::ListJobsRequest& request,
+                                             const CallOptions& options) const {
+  return connection_->Unary(connection_->jobs, &v1::Jobs::Stub::ListJobs, request, options);
+}
+
+absl::Status Client::DeleteJob(const std::string& id, const CallOptions& options) const {
+  return connection_->Unary(connection_->jobs, &v1::Jobs::Stub::DeleteJob, RequestFor(id), options)
       .status();
 }
 

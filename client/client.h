@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "base/clock.h"
@@ -19,6 +20,7 @@
 #include "proto/tls.h"
 #include "weft/v1/cluster.pb.h"
 #include "weft/v1/inference.pb.h"
+#include "weft/v1/jobs.pb.h"
 
 namespace weft {
 
@@ -51,6 +53,22 @@ class Client {
   absl::StatusOr<v1::ClusterStatus> GetStatus(const CallOptions& options = {}) const;
   absl::Status DrainWorker(const v1::DrainWorkerRequest& request,
                            const CallOptions& options = {}) const;
+
+  // `first` has the settings. `read` gives the file's next bytes, and none at its end.
+  absl::StatusOr<v1::Job> SubmitJob(v1::SubmitJobRequest first,
+                                    const std::function<absl::StatusOr<std::string>()>& read,
+                                    const CallOptions& options = {}) const;
+  absl::StatusOr<v1::Job> GetJob(const std::string& id, const CallOptions& options = {}) const;
+  absl::Status WatchJob(const std::string& id, const std::function<void(const v1::Job&)>& on_change,
+                        const CallOptions& options = {}) const;
+  // An error from `on_page` ends the call, and is returned.
+  absl::Status ReadResults(const v1::ReadResultsRequest& request,
+                           const std::function<absl::Status(const v1::Results&)>& on_page,
+                           const CallOptions& options = {}) const;
+  absl::StatusOr<v1::Job> CancelJob(const std::string& id, const CallOptions& options = {}) const;
+  absl::StatusOr<v1::JobList> ListJobs(const v1::ListJobsRequest& request,
+                                       const CallOptions& options = {}) const;
+  absl::Status DeleteJob(const std::string& id, const CallOptions& options = {}) const;
 
  private:
   struct Connection;

@@ -34,9 +34,10 @@ weft_library(weft_generator
   PRIVATE absl::strings OpenSSL::Crypto PkgConfig::prometheus PkgConfig::xxhash)
 
 add_subdirectory(api/openai)
+add_subdirectory(jobs)
 add_subdirectory(api/http)
 
 weft_library(weft_coordinator
-  SOURCES api/grpc_services.cc api/relay.cc coordinator.cc
+  SOURCES api/grpc_jobs.cc api/grpc_services.cc api/relay.cc coordinator.cc
   PUBLIC weft_generator weft_rpc
   PRIVATE weft_http gRPC::grpc++_reflection)

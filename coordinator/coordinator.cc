@@ -10,6 +10,7 @@
 #include "coordinator/api/grpc_services.h"
 #include "coordinator/api/http/routes.h"
 #include "coordinator/api/http/server.h"
+#include "coordinator/jobs/jobs.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/service_type.h"
@@ -26,8 +27,10 @@ constexpr int kMostRequestBytes = 64 << 20;
 
 class ListeningCoordinator final : public Coordinator {
  public:
-  ListeningCoordinator(std::unique_ptr<ServedModel> model, const CoordinatorOptions& options)
+  ListeningCoordinator(std::unique_ptr<ServedModel> model, std::unique_ptr<jobs::Store> store,
+                       const CoordinatorOptions& options)
       : model_(std::move(model)),
+        store_(std::move(store)),
         gate_(options.max_queued + options.cluster.placement.max_sequences),
         engine_(model_->spec(), model_->welcome(), options.cluster, options.max_queued,
                 [this](bool serving) {
@@ -36,7 +39,11 @@ class ListeningCoordinator final : public Coordinator {
                 }),
         ticker_([this](const std::stop_token& stop) {
           while (SleepUnlessStopped(kTickInterval, stop)) engine_.Tick();
-        }) {}
+        }) {
+    // With twice as many as can run, the next are always ready.
+    const int window = 2 * options.cluster.placement.max_sequences;
+    if (store_) jobs_.emplace(*store_, *model_, options.model, engine_, generator_, window);
+  }
 
   ~ListeningCoordinator() override {
     ListeningCoordinator::Stop();
@@ -51,7 +58,8 @@ class ListeningCoordinator final : public Coordinator {
 
   absl::Status Listen(const CoordinatorOptions& options) {
     const auto api = [&](const Access& access) {
-      return ApiContext{*model_, engine_, gate_, generator_, metrics_, access};
+      return ApiContext{*model_, engine_, gate_, generator_, metrics_, jobs_ ? &*jobs_ : nullptr,
+                        access};
     };
     if (options.http) {
       WEFT_ASSIGN_OR_RETURN(http_access_, Access::ForHttp(*options.http, options.security));
@@ -85,10 +93,12 @@ class ListeningCoordinator final : public Coordinator {
   void Drain() override {
     gate_.Close();
     SetHealth(false);
+    if (jobs_) jobs_->Stop();
   }
 
   void Stop() override {
     gate_.Close();
+    if (jobs_) jobs_->Stop();
     engine_.Stop(gate_.status());
   }
 
@@ -106,17 +116,19 @@ class ListeningCoordinator final : public Coordinator {
 
   // Each of these may hold on to parts of those above it until it is destroyed.
   const std::unique_ptr<ServedModel> model_;
+  const std::unique_ptr<jobs::Store> store_;
   std::optional<Access> grpc_access_;
   std::optional<Access> http_access_;
   Metrics metrics_;
   Gate gate_;
   http::Server http_;
   std::optional<Address> http_address_;
-  TaskQueue background_;
+  http::Background background_;
   std::mutex health_mutex_;
   std::atomic<bool> has_served_ = false;
   Engine engine_;
   Generator generator_{*model_, engine_, metrics_};
+  std::optional<jobs::Jobs> jobs_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   RunningServer grpc_;
   std::jthread ticker_;
@@ -136,7 +148,12 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
     LogWarning("a context of {} tokens is more than the {} that the model was made for", context,
                model->spec().max_context);
   }
-  auto coordinator = std::make_unique<ListeningCoordinator>(std::move(model), options);
+  std::unique_ptr<jobs::Store> store;
+  if (!options.state_folder.empty()) {
+    WEFT_ASSIGN_OR_RETURN(store, jobs::Store::Open(options.state_folder));
+  }
+  auto coordinator =
+      std::make_unique<ListeningCoordinator>(std::move(model), std::move(store), options);
   WEFT_RETURN_IF_ERROR(coordinator->Listen(options));
   return coordinator;
 }

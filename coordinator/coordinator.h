@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "coordinator/access.h"
@@ -17,7 +18,8 @@ struct CoordinatorOptions {
   Address grpc = {"127.0.0.1", 0};  // For clients and workers.
   std::optional<Address> http;
   SecurityOptions security;
-  int max_queued = 1024;  // Requests, beside those that run.
+  int max_queued = 1024;     // Requests, beside those that run.
+  std::string state_folder;  // For jobs. Without it there are none.
 };
 
 // Whether it may listen where it is to. Start checks that too, but only once it has the model.
@@ -36,7 +38,7 @@ class Coordinator {
   // However briefly. Until then, any failure stops it.
   virtual bool has_served() const = 0;
 
-  // Fails readiness and refuses new requests. Those that are open go on.
+  // Fails readiness, refuses new requests and sets jobs aside. Open requests go on.
   virtual void Drain() = 0;
   virtual int open_requests() const = 0;
   // Fails the open requests and releases the workers, whose leaving is then no longer news.

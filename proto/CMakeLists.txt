@@ -3,8 +3,8 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-foreach(name v1/cluster v1/inference internal/control internal/link internal/step
-             internal/weights)
+foreach(name v1/cluster v1/inference v1/jobs internal/control internal/link
+             internal/step internal/weights)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/weft/${name}.proto)
   set(stem ${generated}/weft/${name})
   add_custom_command(
@@ -19,7 +19,7 @@ foreach(name v1/cluster v1/inference internal/control internal/link internal/ste
 endforeach()
 
 weft_library(weft_messages SOURCES ${message_sources} PUBLIC protobuf::libprotobuf)
-target_include_directories(weft_messages SYSTEM PUBLIC ${generated})
+target_include_directories(weft_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(weft_messages PRIVATE -w)
 set_target_properties(weft_messages PROPERTIES UNITY_BUILD OFF)  # protoc reuses file-local names.
 

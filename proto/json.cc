@@ -11,7 +11,7 @@ using Field = google::protobuf::FieldDescriptor;
 
 Json ToJson(const google::protobuf::Message& message);
 
-// These two know the kinds of field that cluster.proto has.
+// These two know the kinds of field that cluster.proto and jobs.proto have.
 Json ValueToJson(const google::protobuf::Message& message, const Field* field) {
   const google::protobuf::Reflection& read = *message.GetReflection();
   switch (field->cpp_type()) {

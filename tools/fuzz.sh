@@ -9,7 +9,7 @@ source tools/setup.sh
 
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(api_request gguf schema step_plan template tokenizer)
+((${#targets[@]})) || targets=(api_request gguf job_input schema step_plan template tokenizer)
 
 install_packages clang-14 libclang-rt-14-dev "${test_packages[@]}"
 build fuzz

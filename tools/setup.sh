@@ -4,8 +4,8 @@
 readonly build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config
   libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc++-dev libgrpc-dev
-  libpcre2-dev libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
-  nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+  libpcre2-dev libprotobuf-dev libspdlog-dev libsqlite3-dev libssl-dev libutf8proc-dev
+  libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
 readonly test_packages=(libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev)
 # What tools/gpu_check.sh runs, by its path in a build folder.

@@ -9,6 +9,10 @@
 
 namespace weft {
 
+namespace jobs {
+class Jobs;
+}
+
 // What the gRPC and HTTP adapters translate calls for. All of it outlives them.
 struct ApiContext {
   const ServedModel& model;
@@ -16,6 +20,7 @@ struct ApiContext {
   Gate& gate;
   Generator& generator;
   Metrics& metrics;
+  jobs::Jobs* jobs;      // Null if there is no store.
   const Access& access;  // Of this adapter's port.
 };
 

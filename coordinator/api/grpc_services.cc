@@ -5,6 +5,7 @@
 #include "base/mailbox.h"
 #include "base/status.h"
 #include "coordinator/api/grpc_calls.h"
+#include "coordinator/api/grpc_jobs.h"
 #include "coordinator/api/relay.h"
 #include "coordinator/reply/parts.h"
 #include "coordinator/served_weights.h"
@@ -205,6 +206,7 @@ class TensorsService final : public internal::Tensors::StreamedService {
 std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ApiContext& api) {
   std::vector<std::unique_ptr<grpc::Service>> services;
   services.push_back(std::make_unique<InferenceService>(api));
+  services.push_back(MakeJobsService(api));
   services.push_back(std::make_unique<ClusterService>(api));
   services.push_back(std::make_unique<ControlService>(api));
   services.push_back(std::make_unique<TensorsService>(api));

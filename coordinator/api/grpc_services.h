@@ -12,7 +12,7 @@ class Service;
 
 namespace weft {
 
-// weft.v1's Inference and Cluster, and weft.internal's Control, Tensors and Peer.
+// weft.v1's Inference, Jobs and Cluster, and weft.internal's Control, Tensors and Peer.
 std::vector<std::unique_ptr<grpc::Service>> MakeGrpcServices(const ApiContext& api);
 
 }  // namespace weft

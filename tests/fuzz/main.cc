@@ -22,8 +22,9 @@ const ServedModel& Model() {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const auto target =
       std::map<std::string_view, void (*)(std::string_view)>{
-          {"api_request", ApiRequest}, {"gguf", Gguf},         {"schema", Schema},
-          {"step_plan", StepPlan},     {"template", Template}, {"tokenizer", Tokenize},
+          {"api_request", ApiRequest}, {"gguf", Gguf},          {"job_input", JobInput},
+          {"schema", Schema},          {"step_plan", StepPlan}, {"template", Template},
+          {"tokenizer", Tokenize},
       }
           .at(Setting("WEFT_FUZZ_TARGET"));
   target({reinterpret_cast<const char*>(data), size});

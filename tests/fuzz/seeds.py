@@ -14,6 +14,7 @@ import grpc
 
 from tests.serving.test_constraints import EDGES, SCHEMAS
 from tests.serving.test_tools import FAMILIES, TOOLS
+from tests.support.batches import mixed_lines
 from tests.support.program import SOURCE
 from tests.support.tiny_model import CHAT_TEMPLATE, TinyModel
 
@@ -22,6 +23,7 @@ SHAPE = {"layers": 1, "width": 32, "inner": 32, "heads": 2, "kv_heads": 1}
 KEYWORDS = {
     "api_request": ["coordinator/api/openai", "coordinator/chat"],
     "gguf": ["model/*.cc", "model/arch", "coordinator/text/*.cc"],
+    "job_input": ["coordinator/api/openai", "coordinator/jobs/input.*"],
     "schema": ["coordinator/grammar"],
     "template": ["coordinator/text/jinja"],
 }
@@ -68,6 +70,12 @@ def plans():
     yield b"".join(bytes([len(plan)]) + plan for plan in encoded)
 
 
+def job_inputs():
+    lines = "\r\n".join(map(json.dumps, mixed_lines(5)))
+    part = '--x\r\nContent-Disposition: form-data; name="file"; filename=a\r\n\r\n'
+    return ["3\ufeff" + lines, "1plain\n\n织\r", f"5{part}{lines}\r\n{part}\r\n--x--"]
+
+
 def templates():
     yield CHAT_TEMPLATE
     yield "{{ ('%s' % [1, 2.5][::-1])|trim|replace('a', 'b') ~ range(3)|map('string')|join }}"
@@ -88,6 +96,7 @@ def main(folder):
     seeds = {
         "api_request": requests(),
         "gguf": headers(folder),
+        "job_input": job_inputs(),
         "schema": map(json.dumps, [*SCHEMAS.values(), *EDGES]),
         "step_plan": plans(),
         "template": templates(),

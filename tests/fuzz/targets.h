@@ -12,6 +12,7 @@ const ServedModel& Model();
 
 void ApiRequest(std::string_view input);
 void Gguf(std::string_view input);
+void JobInput(std::string_view input);
 void Schema(std::string_view input);
 void StepPlan(std::string_view input);
 void Template(std::string_view input);

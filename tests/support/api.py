@@ -10,6 +10,7 @@ from tests.support.program import SOURCE
 sys.path.append(str(SOURCE / "proto"))
 inference, inference_grpc = grpc.protos_and_services("weft/v1/inference.proto")
 cluster, cluster_grpc = grpc.protos_and_services("weft/v1/cluster.proto")
+jobs, jobs_grpc = grpc.protos_and_services("weft/v1/jobs.proto")
 
 
 def request(prompt, max_tokens, sampling=None, **fields):

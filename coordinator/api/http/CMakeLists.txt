@@ -7,9 +7,10 @@ endforeach()
 configure_file(page.cc.in page.cc @ONLY)
 
 weft_library(weft_http
-  SOURCES completion.cc routes.cc ${CMAKE_CURRENT_BINARY_DIR}/page.cc
-  PUBLIC weft_generator weft_http_server
-  PRIVATE weft_openai CURL::libcurl)
+  SOURCES completion.cc job_routes.cc multipart.cc router.cc routes.cc transfers.cc
+    ${CMAKE_CURRENT_BINARY_DIR}/page.cc
+  PUBLIC weft_http_server weft_jobs
+  PRIVATE absl::strings CURL::libcurl)
 
 # Beast takes long to compile, so it is kept where little else can change.
 weft_library(weft_http_server

@@ -1,6 +1,7 @@
 #include "coordinator/api/http/connection.h"
 
 #include <array>
+#include <limits>
 #include <optional>
 #include <sstream>
 
@@ -10,6 +11,7 @@
 #include "boost/asio/post.hpp"
 #include "boost/asio/steady_timer.hpp"
 #include "boost/beast/core/buffers_to_string.hpp"
+#include "boost/beast/core/flat_buffer.hpp"
 #include "boost/beast/http.hpp"
 
 namespace weft::http {
@@ -18,10 +20,13 @@ namespace {
 namespace asio = boost::asio;
 namespace beast = boost::beast::http;
 using boost::beast::buffers_to_string;
+// A string's body would reserve whatever length the header claims.
+using Body = beast::basic_dynamic_body<boost::beast::flat_buffer>;
 using Error = boost::system::error_code;
 
 constexpr size_t kMostHeaderBytes = 64 * kKiB;
 constexpr int64_t kMostBodyBytes = 32 * kMiB;
+constexpr size_t kUploadPieceBytes = 256 * kKiB;
 constexpr std::chrono::seconds kPatience(60);
 constexpr std::chrono::seconds kLinger(10);
 
@@ -47,6 +52,8 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   void Respond(Head head, std::string body) override {
     Post([this, head = std::move(head), body = std::move(body)] {
       turn_.is_answered = true;
+      if (parser_) turn_.keeps_alive = false;  // An upload has been refused in the middle.
+      parser_.reset();
       Write(Serialize(head, body.size()));
       if (!turn_.is_head) Write(body);
     });
@@ -62,6 +69,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   void Send(std::string text) override {
     if (text.empty()) return;  // An empty chunk would end the stream.
     Post([this, text = std::move(text)] {
+      if (turn_.is_head) return;
       Write(turn_.knows_chunks ? buffers_to_string(beast::make_chunk(asio::buffer(text))) : text);
     });
   }
@@ -69,7 +77,26 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   void EndStream() override {
     Post([this] {
       turn_.is_answered = true;
-      Write(turn_.knows_chunks ? buffers_to_string(beast::make_chunk_last()) : "");
+      const bool is_chunked = turn_.knows_chunks && !turn_.is_head;
+      Write(is_chunked ? buffers_to_string(beast::make_chunk_last()) : "");
+    });
+  }
+
+  void Abort() override {
+    Post([this] { Close(); });
+  }
+
+  void ReadUpload(std::function<void(std::string, bool)> take) override {
+    Post([this, take = std::move(take)] {
+      turn_.on_upload = take;
+      Parse();
+    });
+  }
+
+  void WhenWritten(std::function<void()> go_on) override {
+    Post([this, go_on = std::move(go_on)] {
+      turn_.on_written = go_on;
+      Write("");
     });
   }
 
@@ -85,8 +112,11 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     bool is_head = false;
     bool knows_chunks = true;
     bool keeps_alive = false;
+    bool is_upload = false;
     bool is_answered = false;
     std::shared_ptr<void> kept;
+    std::function<void(std::string, bool)> on_upload;
+    std::function<void()> on_written;
   };
 
   Wire::Done Then(void (Connection::*next)(Error, size_t)) {
@@ -119,13 +149,18 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     turn_ = {};
     parser_.emplace();
     parser_->header_limit(kMostHeaderBytes);
-    parser_->body_limit(kMostBodyBytes);
+    parser_->body_limit(std::numeric_limits<uint64_t>::max());
     SetDeadline(kPatience);
     Parse();
   }
 
+  bool WantsInput() const {
+    return parser_ && !parser_->is_done() &&
+           (!turn_.is_upload || parser_->get().body().size() < kUploadPieceBytes);
+  }
+
   void Read() {
-    const bool has_room = parser_ || is_lingering_ || input_.size() < kMostHeaderBytes;
+    const bool has_room = WantsInput() || is_lingering_ || input_.size() < kMostHeaderBytes;
     if (has_room && !std::exchange(is_reading_, true))
       wire_.ReadSome(piece_, Then(&Connection::OnRead));
   }
@@ -141,50 +176,74 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   }
 
   void Parse() {
-    while (!input_.empty() && !parser_->is_done()) {
+    while (!input_.empty() && WantsInput()) {
       const bool had_header = parser_->is_header_done();
       Error error;
       input_.erase(0, parser_->put(asio::buffer(input_), error));
       if (error == beast::error::need_more) break;
       if (error) return RefuseMalformed(error);
-      if (had_header || !parser_->is_header_done()) continue;
-      if (const absl::Status admitted = handlers_.admit(Outline()); !admitted.ok()) {
-        return Refuse(admitted, 401);
+      if (!parser_->is_header_done()) continue;
+      if (!had_header && !Admit()) return;
+      const uint64_t length = parser_->content_length().value_or(parser_->get().body().size());
+      if (!turn_.is_upload && length > kMostBodyBytes) {
+        return Refuse(InvalidArgument("the body is over {}", FormatBytes(kMostBodyBytes)), 413);
       }
-      if (boost::beast::iequals(parser_->get()[beast::field::expect], "100-continue")) {
+      if (!had_header &&
+          boost::beast::iequals(parser_->get()[beast::field::expect], "100-continue")) {
         Write("HTTP/1.1 100 Continue\r\n\r\n");
       }
     }
-    if (parser_->is_done()) Serve();
+    if (!WantsInput()) PassOnBody();
     Post([this] { Read(); });  // After an answer that is ready at once.
+  }
+
+  // Once its header has come.
+  bool Admit() {
+    const auto& parsed = parser_->get();
+    turn_ = {.is_head = parsed.method() == beast::verb::head,
+             .knows_chunks = parsed.version() >= 11,
+             .keeps_alive = parsed.keep_alive()};
+    const Request request = Outline();
+    if (const absl::Status admitted = handlers_.admit(request); !admitted.ok()) {
+      Refuse(admitted, 401);
+      return false;
+    }
+    turn_.is_upload = handlers_.is_upload(request);
+    if (turn_.is_upload) handlers_.serve(request, shared_from_this());
+    return true;
+  }
+
+  void PassOnBody() {
+    if (turn_.is_upload && !turn_.on_upload) return;
+    Request request = Outline();
+    request.body = buffers_to_string(parser_->get().body().data());
+    parser_->get().body().clear();
+    const bool is_last = parser_->is_done();
+    if (is_last) {
+      parser_.reset();
+      ClearDeadline();
+    }
+    if (!turn_.is_upload) return handlers_.serve(std::move(request), shared_from_this());
+    std::exchange(turn_.on_upload, nullptr)(std::move(request.body), is_last);
   }
 
   // All but its body.
   Request Outline() const {
     const auto& request = parser_->get();
     const auto target = request.target();
+    const size_t path_end = std::min(target.find('?'), target.size());
     return {.method = request.method() == beast::verb::head ? "GET"
                                                             : std::string{request.method_string()},
-            .path = std::string{target.substr(0, target.find('?'))},
+            .path = std::string{target.substr(0, path_end)},
+            .query = std::string{target.substr(std::min(path_end + 1, target.size()))},
             .is_cross_site = IsCrossSite(request),
-            .authorization = std::string{request[beast::field::authorization]}};
-  }
-
-  void Serve() {
-    auto& parsed = parser_->get();
-    turn_ = {.is_head = parsed.method() == beast::verb::head,
-             .knows_chunks = parsed.version() >= 11,
-             .keeps_alive = parsed.keep_alive()};
-    Request request = Outline();
-    request.body = std::move(parsed.body());
-    parser_.reset();
-    ClearDeadline();
-    handlers_.serve(std::move(request), shared_from_this());
+            .authorization = std::string{request[beast::field::authorization]},
+            .content_type = std::string{request[beast::field::content_type]}};
   }
 
   void RefuseMalformed(Error error) {
-    if (error == beast::error::body_limit) {
-      Refuse(InvalidArgument("the body is over {}", FormatBytes(kMostBodyBytes)), 413);
+    if (turn_.is_upload) {
+      Close();  // Its handler may be about to answer.
     } else if (error == beast::error::header_limit) {
       Refuse(InvalidArgument("the header is over {}", FormatBytes(kMostHeaderBytes)), 431);
     } else {
@@ -195,6 +254,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   // The connection ends after it.
   void Refuse(const absl::Status& error, int http_status) {
     parser_.reset();
+    turn_.keeps_alive = false;
     handlers_.refuse(*this, error, http_status);
   }
 
@@ -205,7 +265,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
     response.set(beast::field::cache_control, "no-store");
     response.set("X-Content-Type-Options", "nosniff");
     for (const auto& [name, value] : head.fields) {
-      response.set(std::string(name), std::string(value));
+      response.set(name, value);
     }
     response.keep_alive(turn_.keeps_alive);
     if (length) response.content_length(*length);
@@ -237,6 +297,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
       turn_.keeps_alive ? BeginTurn() : Linger();
     } else if (!parser_) {
       ClearDeadline();
+      if (turn_.on_written) std::exchange(turn_.on_written, nullptr)();
     }
   }
 
@@ -252,7 +313,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   void Close() {
     wire_.Close();
     ClearDeadline();
-    turn_.kept = nullptr;
+    turn_ = {};
     gone_.request_stop();
   }
 
@@ -267,7 +328,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   bool is_lingering_ = false;
   std::array<char, 16 * kKiB> piece_;
   std::string input_;
-  std::optional<beast::request_parser<beast::string_body>> parser_;  // While a request comes.
+  std::optional<beast::request_parser<Body>> parser_;  // While a request comes.
 
   bool is_writing_ = false;
   std::string writing_;  // It must not move while a write is under way,

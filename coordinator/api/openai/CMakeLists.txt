@@ -1,4 +1,4 @@
 weft_library(weft_openai
-  SOURCES chat_fields.cc fields.cc request.cc response.cc
+  SOURCES batches.cc chat_fields.cc fields.cc request.cc response.cc
   PUBLIC weft_proto weft_text
   PRIVATE absl::strings)

@@ -151,6 +151,10 @@ std::vector<v1::GenerateRequest> ForEachPrompt(const Field& prompt,
 
 absl::StatusOr<Completion> ReadCompletion(Endpoint endpoint, std::string_view json) {
   WEFT_ASSIGN_OR_RETURN(const ClientJson root, ParseClientJson(json));
+  return ReadCompletionFrom(endpoint, root);
+}
+
+absl::StatusOr<Completion> ReadCompletionFrom(Endpoint endpoint, const ClientJson& root) {
   if (!root.is_object()) return InvalidArgument("the request must be a JSON object");
   absl::Status status;
   Field body(root, status);

@@ -218,7 +218,7 @@ int HttpStatusOf(const absl::Status& error) {
     case absl::StatusCode::kNotFound:
       return 404;
     case absl::StatusCode::kResourceExhausted:
-      return 429;
+      return DetailOf(error, Detail::kReason) == "disk_full" ? 507 : 429;
     case absl::StatusCode::kUnavailable:
       return 503;
     default:

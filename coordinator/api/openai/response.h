@@ -24,6 +24,9 @@ class ResponseWriter {
   std::vector<std::string> Chunks(int prompt, const v1::GenerateResponse& part);
   std::string UsageChunk() const;
 
+  // Of all that has been written.
+  const v1::Usage& usage() const { return usage_; }
+
  private:
   uint32_t IndexOf(int prompt, const v1::Choice& choice) const;
   ClientJson ChoiceOf(int prompt, const v1::Choice& choice, const v1::GenerateResponse& part) const;
