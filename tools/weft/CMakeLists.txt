@@ -1,5 +1,10 @@
 add_subdirectory(models)
 
+set(slurm_body ${PROJECT_SOURCE_DIR}/deploy/slurm/allocation.sh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${slurm_body})
+file(READ ${slurm_body} slurm_body)
+configure_file(slurm_body.cc.in slurm_body.cc @ONLY)
+
 # All of the program but its GPUs.
 add_library(weft_program OBJECT
   certificates.cc
@@ -9,17 +14,24 @@ add_library(weft_program OBJECT
   commands/chat.cc
   commands/drain.cc
   commands/inspect.cc
+  commands/job.cc
+  commands/job_run.cc
+  commands/node.cc
   commands/perplexity.cc
   commands/plan.cc
   commands/quantize.cc
   commands/run.cc
   commands/serve.cc
+  commands/slurm.cc
   commands/status.cc
   commands/tokenize.cc
   commands/worker.cc
   device_list.cc
   flags.cc
   io.cc
+  job_files.cc
+  job_report.cc
+  job_state.cc
   kept_plan.cc
   local_cluster.cc
   local_workers.cc
@@ -29,10 +41,13 @@ add_library(weft_program OBJECT
   report.cc
   security_flags.cc
   signals.cc
+  slurm_script.cc
   stopwatch.cc
-  target.cc)
+  subprocess.cc
+  target.cc
+  ${CMAKE_CURRENT_BINARY_DIR}/slurm_body.cc)
 target_link_libraries(weft_program PUBLIC
-  weft_client weft_coordinator weft_models weft_worker
+  weft_client weft_coordinator weft_jobs weft_models weft_worker
   absl::strings absl::synchronization CLI11::CLI11 nlohmann_json::nlohmann_json
   OpenSSL::Crypto PkgConfig::xxhash)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")

@@ -10,8 +10,6 @@
 namespace weft {
 namespace {
 
-constexpr int kMostWorkers = 4096;
-
 absl::StatusOr<Split> ParseSplit(const std::string& text) {
   if (text == "auto") return Split::kAuto;
   if (text == "layers") return Split::kLayers;
@@ -34,19 +32,26 @@ absl::StatusOr<KvType> ParseKvType(const std::string& text) {
   return InvalidArgument("\"{}\" is not f16, q8_0 or q4_0", text);
 }
 
-absl::StatusOr<LocalDevices> ParseLocalDevices(const std::string& text) {
-  if (text == "auto") return LocalDevices::kAuto;
-  if (text == "cpu") return LocalDevices::kCpu;
-  if (text == "cuda") return LocalDevices::kCuda;
-  return InvalidArgument(
-      "\"{}\" is not auto, cpu or cuda (CUDA_VISIBLE_DEVICES chooses among GPUs)", text);
-}
-
 absl::StatusOr<internal::Transport> ParseLink(const std::string& text) {
   if (text == "auto") return internal::TRANSPORT_NCCL_OR_GRPC;
   if (text == "grpc") return internal::TRANSPORT_GRPC;
   if (text == "nccl") return internal::TRANSPORT_NCCL;
   return InvalidArgument("\"{}\" is not auto, grpc or nccl", text);
+}
+
+void DeclareServing(ClusterFlags& cluster, Flags& flags) {
+  CoordinatorOptions& options = cluster.coordinator;
+  flags.Group("Serving");
+  flags.Parsed("--http", "HOST:PORT", options.http, Address::Parse,
+               "For OpenAI's API, metrics and the status page (default for `serve`: "
+               "127.0.0.1:8080, or a free port if --grpc picks one)");
+  flags.Text("--state-dir", "DIR", options.state_folder, "Where batch jobs are kept");
+  flags.Count(
+      "--max-queue", options.max_queued, 1, 1 << 20,
+      fmt::format("Most requests that wait for their turn (default: {})", options.max_queued));
+  flags.Parsed("--drain-timeout", "SECONDS", cluster.drain_timeout, ParseSeconds,
+               fmt::format("How long open requests may go on after SIGTERM (default: {})",
+                           ToSeconds(cluster.drain_timeout)));
 }
 
 }  // namespace
@@ -98,6 +103,7 @@ void ClusterFlags::DeclarePlacement(Flags& flags) {
 }
 
 void ClusterFlags::Declare(Flags& flags) {
+  if (serves) DeclareServing(*this, flags);
   DeclarePlacement(flags);
   ClusterOptions& cluster = coordinator.cluster;
   flags.Group("Model");
@@ -111,19 +117,9 @@ void ClusterFlags::Declare(Flags& flags) {
             });
 
   flags.Group("Cluster");
-  flags.Count("--local-workers", local_workers.count, 0, kMostWorkers,
-              "Workers to start on this host (default: one for each GPU, or else 1)");
-  flags.Parsed("--device", "KIND", local_workers.devices, ParseLocalDevices,
-               "For local workers: cpu, cuda, or auto for GPUs if there are any (default)");
-  flags.Switch("--portable-kernels", local_workers.portable_kernels, kPortableKernelsHelp);
+  local_workers.Declare(flags);
   flags.Count("--expect-workers", cluster.expected_workers, 0, kMostWorkers,
               "Other workers to wait for at the first start");
-  flags.Count("--threads", local_workers.threads, 1, kMostThreads,
-              "For each local worker (default: a share of the cores)");
-  flags.Parsed("--memory", "SIZE", local_workers.memory_bytes, ParseBytes,
-               "For each local worker (default: a share of what is free)");
-  flags.Parsed("--host-memory", "SIZE", local_workers.host_memory_bytes, ParseHostMemory,
-               "For each local GPU's experts on the host, or 0 (default: a share of what is free)");
   flags.Parsed("--grpc", "HOST:PORT", coordinator.grpc, Address::Parse,
                fmt::format("For clients and workers; port 0 picks a free one (default: {})",
                            coordinator.grpc.ToString()));

@@ -16,6 +16,8 @@ struct ClusterFlags {
   SecurityFlags security;
   LocalWorkerOptions local_workers;
   std::string address_file;
+  bool serves = false;  // Whether it has the flags of `weft serve` too.
+  Duration drain_timeout = std::chrono::seconds(120);
 
   // Those that a placement depends on, -m among them.
   void DeclarePlacement(Flags& flags);

@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -43,6 +44,15 @@ inline absl::StatusOr<Duration> ParseDeadline(std::string_view text) {
   WEFT_ASSIGN_OR_RETURN(const double seconds, ParseNumber(text, 1.0, 1e6));
   return FromSeconds(seconds);
 }
+
+// A flag as it was given, by its long name. A switch has no value.
+struct GivenFlag {
+  std::string name;
+  std::optional<std::string> value;
+};
+
+// The same again, for another command.
+std::vector<std::string> ToArguments(const std::vector<GivenFlag>& flags);
 
 // Values are written through the references given here, which must last until the command has run.
 class Flags {
@@ -85,6 +95,9 @@ class Flags {
     });
   }
 
+  // Those flags that `declare` adds will also be listed in `given`, if they are.
+  void Record(std::vector<GivenFlag>& given, const std::function<void()>& declare);
+
   std::vector<Flag>& all() { return flags_; }
 
  private:
@@ -95,5 +108,6 @@ class Flags {
 // Upper bounds that only a slip of the finger would pass.
 inline constexpr int kMostTokens = 1 << 30;
 inline constexpr int kMostThreads = 1024;
+inline constexpr int kMostWorkers = 4096;
 
 }  // namespace weft

@@ -1,6 +1,9 @@
 // The commands' files and standard streams.
 #pragma once
 
+#include <cstdio>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -8,7 +11,17 @@
 
 namespace weft {
 
-// All of a file, which may be a pipe, or of standard input for "-".
+struct FileCloser {
+  void operator()(std::FILE* file) const {
+    if (file != stdin && file != stdout) std::fclose(file);
+  }
+};
+using OpenFile = std::unique_ptr<std::FILE, FileCloser>;
+
+// A file, which may be a pipe, or standard input for "-". Each call gives its next bytes, or none
+// at its end.
+absl::StatusOr<std::function<absl::StatusOr<std::string>()>> OpenInput(const std::string& path);
+// All of it.
 absl::StatusOr<std::string> ReadInput(const std::string& path);
 
 // Writes to standard output at once. A failure is reported when the command ends.

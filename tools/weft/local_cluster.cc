@@ -80,33 +80,28 @@ LocalCluster::~LocalCluster() {
   if (coordinator_) coordinator_->Stop();
 }
 
+absl::Status LocalCluster::Poll() {
+  // A worker's exit is looked at first and reported last: the coordinator may know its cause.
+  absl::Status workers = workers_.Reap();
+  const v1::ClusterStatus status = Show();
+  if (status.state() == v1::ClusterStatus::STATE_STOPPED) {
+    return Unavailable("{}{}", status.detail(), has_served() ? "" : advice_);
+  }
+  if (!has_served()) return workers;
+  if (!workers.ok()) LogError("{}", Message(workers));
+  return absl::OkStatus();
+}
+
 absl::Status LocalCluster::AwaitServing(const std::stop_token& stop) {
-  do {
-    // A worker's exit is looked at first and reported last: the coordinator may know its cause.
-    const absl::Status workers = workers_.Reap();
-    const v1::ClusterStatus status = Show();
-    if (status.state() == v1::ClusterStatus::STATE_STOPPED) {
-      return Unavailable("{}{}", status.detail(), advice_);
-    }
-    if (coordinator_->has_served()) {
-      if (!workers.ok()) LogError("{}", Message(workers));
-      break;
-    }
-    WEFT_RETURN_IF_ERROR(workers);
-  } while (SleepUnlessStopped(std::chrono::milliseconds(20), stop));
+  for (bool is_last = false; !is_last;) {
+    is_last = has_served() || !SleepUnlessStopped(std::chrono::milliseconds(20), stop);
+    WEFT_RETURN_IF_ERROR(Poll());
+  }
   return absl::OkStatus();
 }
 
 absl::Status LocalCluster::Watch(const std::stop_token& stop) {
-  while (SleepUnlessStopped(std::chrono::milliseconds(200), stop)) {
-    if (const absl::Status workers = workers_.Reap(); !workers.ok()) {
-      LogError("{}", Message(workers));
-    }
-    if (const v1::ClusterStatus status = Show();
-        status.state() == v1::ClusterStatus::STATE_STOPPED) {
-      return Unavailable("{}", status.detail());
-    }
-  }
+  while (SleepUnlessStopped(std::chrono::milliseconds(200), stop)) WEFT_RETURN_IF_ERROR(Poll());
   return absl::OkStatus();
 }
 

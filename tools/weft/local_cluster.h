@@ -22,11 +22,14 @@ class LocalCluster {
   ~LocalCluster();
 
   Address address() const { return coordinator_->address(); }
+  bool has_served() const { return coordinator_->has_served(); }
 
-  // Shows the plan and the progress of loading, and returns once requests can be served or `stop`
-  // is requested. It fails if the first start does.
+  // Shows the plan, the progress of loading and what has changed. It fails if the first start has,
+  // or if the cluster has given up.
+  absl::Status Poll();
+  // Polls until requests can be served, or `stop` is requested.
   absl::Status AwaitServing(const std::stop_token& stop = {});
-  // Goes on showing what changes, until `stop` is requested. It fails if the cluster gives up.
+  // Polls until `stop` is requested.
   absl::Status Watch(const std::stop_token& stop);
   // Refuses new requests, and waits for the open ones until the time is up or `stop` is requested.
   void Drain(Duration timeout, const std::stop_token& stop);

@@ -1,13 +1,11 @@
 #include "tools/weft/local_workers.h"
 
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstring>
-#include <filesystem>
 #include <thread>
 
 #include "base/clock.h"
@@ -15,27 +13,43 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "tools/weft/command.h"
+#include "tools/weft/subprocess.h"
 #include "worker/device/cuda_device.h"
 
 namespace weft {
 namespace {
 
-absl::StatusOr<pid_t> SpawnThisProgram(std::vector<std::string> arguments) {
-  std::error_code ignored;
-  arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe", ignored));
-  std::vector<char*> pointers;
-  for (std::string& argument : arguments) pointers.push_back(argument.data());
-  pointers.push_back(nullptr);
-  pid_t pid = 0;
-  errno = posix_spawn(&pid, pointers[0], nullptr, nullptr, pointers.data(), environ);
-  if (errno != 0) return ErrnoError("cannot start a worker from " + arguments[0]);
-  return pid;
+// One that dies this often would only keep the cluster pausing.
+constexpr size_t kMostDeaths = 10;
+constexpr Duration kMemoryOfDeaths = std::chrono::minutes(10);
+
+absl::StatusOr<LocalDevices> ParseLocalDevices(const std::string& text) {
+  if (text == "auto") return LocalDevices::kAuto;
+  if (text == "cpu") return LocalDevices::kCpu;
+  if (text == "cuda") return LocalDevices::kCuda;
+  return InvalidArgument(
+      "\"{}\" is not auto, cpu or cuda (CUDA_VISIBLE_DEVICES chooses among GPUs)", text);
 }
 
 }  // namespace
 
 absl::StatusOr<int64_t> ParseHostMemory(std::string_view text) {
   return text == "0" ? 0 : ParseBytes(text);
+}
+
+void LocalWorkerOptions::Declare(Flags& flags) {
+  flags.Count("--local-workers", count, 0, kMostWorkers,
+              "Workers to start on this host (default: one for each GPU, or else 1)");
+  flags.Parsed("--device", "KIND", devices, ParseLocalDevices,
+               "For local workers: cpu, cuda, or auto for GPUs if there are any (default)");
+  flags.Switch("--portable-kernels", portable_kernels, kPortableKernelsHelp);
+  flags.Count("--threads", threads, 1, kMostThreads,
+              "For each local worker (default: a share of the cores)");
+  flags.Parsed("--memory", "SIZE", memory_bytes, ParseBytes,
+               "For each local worker (default: a share of what is free)");
+  flags.Parsed("--host-memory", "SIZE", host_memory_bytes, ParseHostMemory,
+               "For each local GPU's experts on the host, or 0 (default: a share of what is free)");
 }
 
 absl::StatusOr<std::vector<std::string>> AssignDevices(const LocalWorkerOptions& options) {
@@ -60,10 +74,12 @@ absl::Status LocalWorkers::Start(const LocalWorkerOptions& options,
                                  const std::vector<std::string>& devices,
                                  const Address& coordinator,
                                  const std::vector<std::string>& more_arguments) {
+  restarts_ = options.restarts;
   for (size_t i = 0; i < devices.size(); ++i) {
-    const std::string name = fmt::format("local-{}", i);
+    const std::string name = fmt::format("{}-{}", options.name, i);
     const int share = std::max(AvailableCores() / static_cast<int>(devices.size()), 1);
     std::vector<std::string> arguments = {
+        ThisProgram(),
         "worker",
         "--join=" + coordinator.ToString(),
         "--name=" + name,
@@ -80,8 +96,8 @@ absl::Status LocalWorkers::Start(const LocalWorkerOptions& options,
       arguments.push_back(fmt::format("--host-memory={}", *options.host_memory_bytes));
     }
     if (options.portable_kernels) arguments.emplace_back("--portable-kernels");
-    WEFT_ASSIGN_OR_RETURN(const pid_t pid, SpawnThisProgram(std::move(arguments)));
-    children_.push_back({name, pid});
+    WEFT_ASSIGN_OR_RETURN(const pid_t pid, Spawn(arguments));
+    children_.push_back({name, std::move(arguments), pid});
   }
   return absl::OkStatus();
 }
@@ -91,7 +107,7 @@ absl::Status LocalWorkers::Reap() {
     int outcome = 0;
     if (waitpid(child->pid, &outcome, WNOHANG) == 0) continue;
     const std::string name = child->name;
-    children_.erase(child);
+    if (!WIFSIGNALED(outcome) || !Restart(*child)) children_.erase(child);
     if (outcome == 0) return Reap();  // It was drained.
     return WIFSIGNALED(outcome)
                ? Unavailable("worker {} died: {}", name, strsignal(WTERMSIG(outcome)))
@@ -100,8 +116,23 @@ absl::Status LocalWorkers::Reap() {
   return absl::OkStatus();
 }
 
-LocalWorkers::~LocalWorkers() {
+bool LocalWorkers::Restart(Child& child) const {
+  const Time now = Clock::now();
+  std::erase_if(child.deaths, [&](Time death) { return death + kMemoryOfDeaths < now; });
+  child.deaths.push_back(now);
+  if (!restarts_ || child.deaths.size() == kMostDeaths) return false;
+  const absl::StatusOr<pid_t> pid = Spawn(child.arguments);
+  if (pid.ok()) child.pid = *pid;
+  return pid.ok();
+}
+
+void LocalWorkers::Drain() {
+  restarts_ = false;
   for (const Child& child : children_) kill(child.pid, SIGTERM);
+}
+
+LocalWorkers::~LocalWorkers() {
+  Drain();
   const Time deadline = Clock::now() + std::chrono::seconds(3);
   while (!children_.empty() && Clock::now() < deadline) {
     if (Reap().ok()) std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/address.h"
+#include "tools/weft/flags.h"
 
 namespace weft {
 
@@ -23,6 +25,10 @@ struct LocalWorkerOptions {
   int threads = 0;
   int64_t memory_bytes = 0;
   std::optional<int64_t> host_memory_bytes;  // For a GPU's experts. By default, such a share too.
+  std::string name = "local";                // Each one's number is added.
+  bool restarts = false;                     // Those that a signal kills.
+
+  void Declare(Flags& flags);
 };
 
 // A size, or "0" for no experts on the host.
@@ -45,13 +51,21 @@ class LocalWorkers {
 
   // Says how a worker failed, if one has since the last call.
   absl::Status Reap();
+  bool empty() const { return children_.empty(); }
+  // Asks each to leave once the cluster can do without it.
+  void Drain();
 
  private:
   struct Child {
     std::string name;
+    std::vector<std::string> arguments;
     pid_t pid;
+    std::deque<Time> deaths;
   };
 
+  bool Restart(Child& child) const;
+
+  bool restarts_ = false;
   std::vector<Child> children_;
 };
 

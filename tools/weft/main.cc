@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -10,8 +11,9 @@
 namespace weft {
 namespace {
 
+// One that cannot be made is the heading of those that start with its name.
 constexpr struct {
-  const char* name;
+  std::string_view name;
   const char* summary;
   std::unique_ptr<Command> (*make)();
 } kCommands[] = {
@@ -19,6 +21,18 @@ constexpr struct {
     {"chat", "Hold a conversation", MakeChatCommand},
     {"serve", "Serve a model over gRPC and OpenAI's API", MakeServeCommand},
     {"worker", "Hold part of a coordinator's model", MakeWorkerCommand},
+    {"node", "Keep a worker running on each GPU of this host", MakeNodeCommand},
+    {"job", "Answer a file of requests, and survive interruptions"},
+    {"job run", "Do it all in one command, which resumes when run again", MakeJobRunCommand},
+    {"job submit", "Give a server a job, and print its id", MakeJobSubmitCommand},
+    {"job list", "List a server's jobs", MakeJobListCommand},
+    {"job status", "Show how far a job has got", MakeJobStatusCommand},
+    {"job results", "Write a job's results", MakeJobResultsCommand},
+    {"job cancel", "End a job, and keep its results", MakeJobCancelCommand},
+    {"job delete", "Remove a job and its results", MakeJobDeleteCommand},
+    {"slurm", "Submit a cluster to Slurm"},
+    {"slurm serve", "Run `weft serve` on an allocation", MakeSlurmServeCommand},
+    {"slurm job", "Run `weft job run` on as many allocations as it takes", MakeSlurmJobCommand},
     {"status", "Show a server's workers, placement and load", MakeStatusCommand},
     {"drain", "Move a worker's share to the others, and have it exit", MakeDrainCommand},
     {"certs", "Make a cluster's certificates", MakeCertsCommand},
@@ -65,8 +79,15 @@ int Main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   LogLevel level = LogLevel::kInfo;
   std::map<const CLI::App*, std::unique_ptr<Command>> commands;
+  CLI::App* heading = nullptr;
   for (const auto& [name, summary, make] : kCommands) {
-    CLI::App* subcommand = app.add_subcommand(name, summary);
+    const size_t space = name.find(' ');
+    CLI::App& parent = space == std::string_view::npos ? app : *heading;
+    CLI::App* subcommand = parent.add_subcommand(std::string(name.substr(space + 1)), summary);
+    if (make == nullptr) {
+      heading = subcommand;
+      continue;
+    }
     Flags flags;
     (commands[subcommand] = make())->Declare(flags);
     flags.Group("Options");
@@ -81,13 +102,20 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
-  if (app.get_subcommands().empty()) {
+  const CLI::App* chosen = &app;
+  std::string title = "weft";
+  while (!chosen->get_subcommands().empty()) {
+    chosen = chosen->get_subcommands().front();
+    title += " " + chosen->get_name();
+  }
+  if (!commands.contains(chosen)) {
     std::fputs(app.help().c_str(), stderr);
     return kUsageError;
   }
 
-  const CLI::App* chosen = app.get_subcommands().front();
-  ConfigureLog(chosen->get_name(), level);
+  ConfigureLog(app.get_subcommands().front()->get_name(), level);
+  // A write past `ulimit -f` should fail with a message, like one to a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   // gRPC would log, at length, failures that Weft reports in its own words.
   if (level != LogLevel::kDebug) setenv("GRPC_VERBOSITY", "NONE", /*overwrite=*/0);
   // Debian's Abseil looks for lock cycles by default, under one global lock, in every gRPC call.
@@ -96,7 +124,7 @@ int Main(int argc, char** argv) {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     status.Update(ErrnoError("cannot write the output"));
   }
-  if (!status.ok()) fmt::print(stderr, "weft {}: {}\n", chosen->get_name(), Message(status));
+  if (!status.ok()) fmt::print(stderr, "{}: {}\n", title, Message(status));
   return status.ok() ? 0 : 1;
 }
 

@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<std::string>> ParseKeys(const std::string& text,
 }  // namespace
 
 void SecurityFlags::DeclareCertificates(Flags& flags) {
-  flags.Group(std::string(kGroup));
+  flags.Group("Security");
   flags.Text("--certs", "DIR", certificates_,
              "This node's folder from `weft certs`, which turns on TLS (default: $WEFT_CERTS)");
 }
@@ -63,7 +63,7 @@ void SecurityFlags::DeclareApiKeys(Flags& flags) {
 }
 
 void SecurityFlags::DeclareAuthority(Flags& flags) {
-  flags.Group(std::string(kGroup));
+  flags.Group("Security");
   flags.Text("--ca", "FILE", authority_, "Talk TLS to a server that this CA vouches for");
 }
 

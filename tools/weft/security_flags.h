@@ -12,8 +12,6 @@ namespace weft {
 
 class SecurityFlags {
  public:
-  static constexpr std::string_view kGroup = "Security";
-
   void DeclareCertificates(Flags& flags);
   void DeclareInsecure(Flags& flags);
   void DeclareApiKeys(Flags& flags);

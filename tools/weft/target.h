@@ -21,12 +21,18 @@ class Target {
   ClusterFlags& cluster_flags() { return cluster_flags_; }
   bool remote() const { return server_.has_value(); }
 
+  // Whether the flags go together. The next two check that too.
+  absl::Status Check() const;
   absl::StatusOr<const Client*> Connect();
+  // It does not wait for the model to load, so the caller must poll `cluster`, if there is one.
+  absl::StatusOr<const Client*> Start();
+  LocalCluster* cluster() { return cluster_.get(); }
 
  private:
   ClusterFlags cluster_flags_;
   std::optional<Address> server_;
-  std::string cluster_flag_given_;
+  std::string also_for_servers_;
+  std::vector<GivenFlag> given_;
   std::unique_ptr<LocalCluster> cluster_;
   std::optional<Client> client_;
 };

@@ -19,16 +19,7 @@ class ServeCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags_.coordinator.grpc = kDefaultServer;
-    flags.Group("Serving");
-    flags.Parsed("--http", "HOST:PORT", flags_.coordinator.http, Address::Parse,
-                 "For OpenAI's API, metrics and the status page (default: 127.0.0.1:8080, or a "
-                 "free port if --grpc picks one)");
-    flags.Count("--max-queue", flags_.coordinator.max_queued, 1, 1 << 20,
-                fmt::format("Most requests that wait for their turn (default: {})",
-                            flags_.coordinator.max_queued));
-    flags.Parsed("--drain-timeout", "SECONDS", drain_timeout_, ParseSeconds,
-                 fmt::format("How long open requests may go on after SIGTERM (default: {})",
-                             ToSeconds(drain_timeout_)));
+    flags_.serves = true;
     flags_.Declare(flags);
   }
 
@@ -41,13 +32,12 @@ class ServeCommand final : public Command {
     const std::stop_token stop = signals.Arm();
     WEFT_RETURN_IF_ERROR(cluster->AwaitServing(stop));
     WEFT_RETURN_IF_ERROR(cluster->Watch(stop));
-    if (signals.last() == SIGTERM) cluster->Drain(drain_timeout_, signals.Arm());
+    if (signals.last() == SIGTERM) cluster->Drain(flags_.drain_timeout, signals.Arm());
     return absl::OkStatus();
   }
 
  private:
   ClusterFlags flags_;
-  Duration drain_timeout_ = std::chrono::seconds(120);
 };
 
 }  // namespace

@@ -1,0 +1,96 @@
+#include "tools/weft/job_state.h"
+
+#include <filesystem>
+
+#include "coordinator/jobs/jobs.h"
+
+namespace weft {
+namespace {
+
+absl::Status CheckIsSameJob(const v1::Job& stored, const v1::Job& checked) {
+  if (stored.input_digest() != checked.input_digest()) {
+    return FailedPrecondition("the input has changed (it had {} requests, and has {})",
+                              stored.requests(), checked.requests());
+  }
+  const v1::JobSettings& then = stored.settings();
+  const v1::JobSettings& now = checked.settings();
+  if (then.defaults() != now.defaults()) {
+    return FailedPrecondition("the requests' defaults have changed from {} to {}",
+                              then.defaults().empty() ? "none" : then.defaults(),
+                              now.defaults().empty() ? "none" : now.defaults());
+  }
+  if (then.format() != now.format() || then.raw() != now.raw() || then.system() != now.system()) {
+    return FailedPrecondition("--format, --raw or --system has changed");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void JobRunFiles::Declare(Flags& flags) {
+  flags
+      .Text("IN", "FILE", input.path,
+            "OpenAI's batch JSONL, lines with a prompt or messages, or a prompt on each line")
+      .required = true;
+  flags
+      .Text("-o,--output", "FILE", output, "The results, in order; the state is kept in FILE.state")
+      .required = true;
+  flags.Switch("--restart", restart, "Discard what an earlier run has left, and begin again");
+}
+
+absl::StatusOr<v1::Job> JobRunFiles::Check() const {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (input.path == "-" ||
+      (fs::exists(input.path, ignored) && !fs::is_regular_file(input.path, ignored))) {
+    return InvalidArgument("the input must be a file that can be read again, and {} is not",
+                           input.path);
+  }
+  if (output.empty() || output == "-" ||
+      (fs::exists(output, ignored) && !fs::is_regular_file(output, ignored))) {
+    return InvalidArgument("the output must be a file that can be written again, and \"{}\" is not",
+                           output);
+  }
+  if (fs::equivalent(input.path, output, ignored)) {
+    return InvalidArgument("the output, {}, is the same file as the input", output);
+  }
+  if (const fs::path folder = fs::absolute(output, ignored).parent_path();
+      !fs::is_directory(folder, ignored)) {
+    return NotFound("cannot write {}: there is no folder {}", output, folder.string());
+  }
+  return input.Check();
+}
+
+absl::Status JobRunFiles::CheckOutputIsNew() const {
+  std::error_code absent;
+  if (restart || std::filesystem::file_size(output, absent) == 0 || absent) return absl::OkStatus();
+  return AlreadyExists(
+      "{} exists, and is not from a run that can be resumed: give --restart to overwrite it",
+      output);
+}
+
+absl::Status JobRunFiles::PrepareState(const v1::Job& checked, ClusterFlags& cluster) const {
+  std::string& folder = cluster.coordinator.state_folder;
+  if (folder.empty()) folder = output + ".state";
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder, ignored)) return CheckOutputIsNew();
+  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<jobs::Store> store, jobs::Store::Open(folder));
+  const absl::StatusOr<jobs::StoredJob> stored = store->GetJob(kId);
+  if (absl::IsNotFound(stored.status())) return absl::OkStatus();
+  WEFT_RETURN_IF_ERROR(stored.status());
+
+  // A slip in the model's name must not cost the results.
+  ModelOptions options = cluster.coordinator.model;
+  WEFT_ASSIGN_OR_RETURN(options.path, cluster.ResolvedModel());
+  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<ServedModel> model, ServedModel::Open(options));
+  if (restart) return store->DeleteJob(kId);
+  absl::Status same = CheckIsSameJob(stored->job, checked);
+  same.Update(jobs::CheckModel(stored->job, jobs::DescribeModel(*model, options)));
+  if (same.ok()) return same;
+  return FailedPrecondition(
+      "cannot resume the job in {}: {}. Choose another output, or give --restart to discard its "
+      "results",
+      folder, Message(same));
+}
+
+}  // namespace weft
