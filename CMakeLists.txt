@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(weft VERSION 0.1.0 LANGUAGES C CXX)
+project(weft VERSION 0.1.0
+        DESCRIPTION "Serves language models that are split across workers" LANGUAGES C CXX)
 
 option(WEFT_BUILD_TESTS "Build the tests and the kernel benchmarks" ON)
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
@@ -19,6 +20,7 @@ add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(client)
 add_subdirectory(tools/weft)
+include(cmake/install.cmake)
 
 if(WEFT_BUILD_TESTS)
   enable_testing()

@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 source tools/setup.sh
 
 preset=${1:-release}
-install_packages chromium fonts-dejavu-core iproute2 openssl "${test_packages[@]}"
+install_packages chromium dpkg-dev file fonts-dejavu-core iproute2 openssl "${test_packages[@]}"
 build "$preset" -DWEFT_BUILD_TESTS=ON "${@:2}"
 use_python tests/requirements.txt
 
