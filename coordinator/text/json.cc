@@ -89,7 +89,9 @@ class JsonBuilder final : public ClientJson::json_sax_t {
 absl::StatusOr<ClientJson> ParseClientJson(std::string_view text) {
   JsonBuilder builder;
   if (!ClientJson::sax_parse(text, &builder)) return builder.status();
-  return absl::StatusOr<ClientJson>(absl::in_place, builder.TakeResult());
+  absl::StatusOr<ClientJson> json;
+  json.emplace(builder.TakeResult());
+  return json;
 }
 
 const ClientJson* FollowReference(const ClientJson& document, const ClientJson& reference) {
