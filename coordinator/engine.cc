@@ -107,9 +107,10 @@ v1::ClusterStatus Engine::Status() const {
   return status;
 }
 
-std::optional<uint64_t> Engine::ServingEpoch() const {
+absl::StatusOr<Engine::Service> Engine::CurrentService() const {
   const std::lock_guard lock(mutex_);
-  return is_serving_ ? std::optional(cluster_.epoch()) : std::nullopt;
+  WEFT_RETURN_IF_ERROR(cluster_.WhyNotServing());
+  return Service{cluster_.epoch(), scheduler_.full_context()};
 }
 
 void Engine::Complete(internal::StepResult result) {

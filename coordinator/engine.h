@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "coordinator/cluster/cluster.h"
 #include "coordinator/schedule/scheduler.h"
@@ -20,6 +19,11 @@ class Engine {
   struct Listener {
     std::function<void()> on_queued;        // Once, unless the request is refused,
     std::function<void(Update)> on_update;  // which is an update with an error.
+  };
+
+  struct Service {
+    uint64_t epoch;
+    int64_t context_tokens;  // The longest that it has had.
   };
 
   // `on_serving` is told of each change in whether requests can be served. It must not call back.
@@ -43,8 +47,8 @@ class Engine {
   void Cancel(RequestId id);
 
   v1::ClusterStatus Status() const;
-  // None while requests cannot be served.
-  std::optional<uint64_t> ServingEpoch() const;
+  // Or why requests cannot be served now.
+  absl::StatusOr<Service> CurrentService() const;
 
  private:
   struct Arrival {

@@ -14,10 +14,11 @@ namespace weft {
 // the engine's listener keeps it alive.
 class Generator::Call : public std::enable_shared_from_this<Call> {
  public:
-  Call(Engine& engine, Metrics& metrics, std::stop_token stop, Listener listener, Priority priority)
+  Call(Engine& engine, Metrics& metrics, std::stop_token stop, Listener listener,
+       std::optional<BatchTerms> batch)
       : engine_(engine),
         metrics_(metrics),
-        priority_(priority),
+        batch_(batch),
         stop_(std::move(stop)),
         listener_(std::move(listener)) {}
 
@@ -32,7 +33,9 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
     const auto on_update = [self, &lane](Update update) {
       lane.Post([self, update = std::move(update)]() mutable { self->Take(std::move(update)); });
     };
-    id_ = engine_.Submit(std::move(work.request), {on_queued, on_update}, priority_);
+    if (batch_) work.request.context_tokens = batch_->context_tokens;
+    id_ = engine_.Submit(std::move(work.request), {on_queued, on_update},
+                         batch_ ? Priority::kBatch : Priority::kInteractive);
     on_stop_.emplace(stop_, [weak = weak_from_this(), &lane] {
       lane.Post([weak] {
         if (const std::shared_ptr<Call> call = weak.lock()) call->End(call->Wanted());
@@ -68,7 +71,7 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
   }
 
   void TimeToken() {
-    if (priority_ == Priority::kBatch) return;
+    if (batch_) return;
     const Time now = Clock::now();
     if (last_token_) {
       metrics_.TimeNextToken(now - *last_token_);
@@ -80,7 +83,7 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
 
   Engine& engine_;
   Metrics& metrics_;
-  const Priority priority_;
+  const std::optional<BatchTerms> batch_;
   const std::stop_token stop_;
   Listener listener_;
   const Time arrival_ = Clock::now();
@@ -92,10 +95,10 @@ class Generator::Call : public std::enable_shared_from_this<Call> {
 };
 
 void Generator::Start(v1::GenerateRequest request, std::stop_token stop, Listener listener,
-                      Priority priority) {
+                      std::optional<BatchTerms> batch) {
   auto call =
-      std::make_shared<Call>(engine_, metrics_, std::move(stop), std::move(listener), priority);
-  TaskQueue& readers = priority == Priority::kBatch         ? batch_requests_
+      std::make_shared<Call>(engine_, metrics_, std::move(stop), std::move(listener), batch);
+  TaskQueue& readers = batch                                ? batch_requests_
                        : request.ByteSizeLong() < 64 * kKiB ? small_requests_
                                                             : large_requests_;
   readers.Post(

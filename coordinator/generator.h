@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
 
 #include "absl/status/status.h"
@@ -28,13 +29,17 @@ class Generator {
     std::function<void(absl::Status)> on_end;  // Always, and last.
   };
 
+  struct BatchTerms {
+    int64_t context_tokens;
+  };
+
   // The arguments must outlive it, and the engine must have stopped before it is destroyed.
   Generator(const ServedModel& model, Engine& engine, Metrics& metrics)
       : model_(model), engine_(engine), metrics_(metrics) {}
 
   // Returns at once. A stop request ends the work on every worker.
   void Start(v1::GenerateRequest request, std::stop_token stop, Listener listener,
-             Priority priority = Priority::kInteractive);
+             std::optional<BatchTerms> batch = std::nullopt);
 
  private:
   class Call;

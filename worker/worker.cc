@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include <sysexits.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -183,7 +184,7 @@ class Incarnation {
       if (now > release_->start + release_->timeout) {
         LogError("its computing has been stuck for {} s, and only exiting frees the device",
                  ToSeconds(release_->timeout));
-        std::_Exit(1);
+        std::_Exit(EX_TEMPFAIL);
       }
     }
     pump_.Send(std::move(message));

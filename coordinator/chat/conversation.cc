@@ -66,7 +66,7 @@ absl::StatusOr<ClientJson> DescribeTools(const v1::Chat& chat) {
                           ParseObject(tool.parameters(), "the parameters of " + tool.name()));
     tools.push_back({{"type", "function"}, {"function", std::move(function)}});
   }
-  return absl::StatusOr<ClientJson>(absl::in_place, std::move(tools));
+  return tools;
 }
 
 std::string CallId(const std::string& id, const Dialect& dialect) {

@@ -222,6 +222,14 @@ absl::StatusOr<openai::Completion> ToCompletion(Entry entry, const v1::JobSettin
 absl::StatusOr<v1::Job> CheckInput(Source source, const v1::JobSettings& settings,
                                    const Visitor& visit) {
   WEFT_RETURN_IF_ERROR(CheckSettings(settings));
+  if (settings.format() == v1::JobSettings::FORMAT_AUTO &&
+      (absl::EndsWithIgnoreCase(settings.name(), ".csv") ||
+       absl::EndsWithIgnoreCase(settings.name(), ".tsv"))) {
+    return InvalidArgument(
+        "{} is named like a table: make it JSONL, or give --format text if each whole line is a "
+        "prompt",
+        settings.name());
+  }
   v1::Job job;
   v1::JobSettings& chosen = *job.mutable_settings() = settings;
   Lines lines(std::move(source));

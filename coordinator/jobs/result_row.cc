@@ -9,22 +9,29 @@
 namespace weft::jobs {
 namespace {
 
+uint64_t RowId(const v1::Job& job, int64_t position) {
+  const std::string unique = job.id() + job.input_file();
+  return XXH3_64bits_withSeed(unique.data(), unique.size(), position);
+}
+
 // The body is JSON already, and may be large.
 v1::Result RowOf(const v1::Job& job, int64_t position, const ClientJson& custom_id, int http_status,
                  const std::string& body, const ClientJson& error) {
-  const std::string unique = job.id() + job.input_file();
   v1::Result result;
   result.set_position(position);
   result.set_failed(!error.is_null());
-  result.set_json(
-      fmt::format(R"({{"id":"batch_req_{0:016x}","custom_id":{1},"response":{{"status_code":{2},)"
-                  R"("request_id":"req_{0:016x}","body":{3}}},"error":{4}}})",
-                  XXH3_64bits_withSeed(unique.data(), unique.size(), position), ToText(custom_id),
-                  http_status, body, ToText(error)));
+  result.set_json(fmt::format(R"({},"custom_id":{},"response":{{"status_code":{},)"
+                              R"("request_id":"req_{:016x}","body":{}}},"error":{}}})",
+                              StartOfRow(job, position), ToText(custom_id), http_status,
+                              RowId(job, position), body, ToText(error)));
   return result;
 }
 
 }  // namespace
+
+std::string StartOfRow(const v1::Job& job, int64_t position) {
+  return fmt::format(R"({{"id":"batch_req_{:016x}")", RowId(job, position));
+}
 
 Outcome Success(const v1::Job& job, int64_t position, const ClientJson& custom_id,
                 const openai::Completion& completion,

@@ -17,6 +17,9 @@ struct Outcome {
   v1::Usage usage;
 };
 
+// Its first bytes, which no other job's rows have.
+std::string StartOfRow(const v1::Job& job, int64_t position);
+
 // Both write a line of OpenAI's batch output format.
 Outcome Success(const v1::Job& job, int64_t position, const ClientJson& custom_id,
                 const openai::Completion& completion,

@@ -79,8 +79,8 @@ void Runner::Main() {
     absl::Status status = Save();
     if (!event.ok()) break;
     if (must_find_jobs_) status.Update(FindJobs());
-    if (const std::optional<uint64_t> epoch = engine_.ServingEpoch(); epoch && status.ok()) {
-      status = Fill(*epoch);
+    if (const auto service = engine_.CurrentService(); service.ok() && status.ok()) {
+      status = Fill(*service);
     }
     // A job has been deleted in the middle of a read, and Wake is about to be called.
     if (!absl::IsNotFound(status)) Report(status);
@@ -140,22 +140,28 @@ absl::Status Runner::FindJobs() {
   return absl::OkStatus();
 }
 
-absl::Status Runner::Fill(uint64_t epoch) {
+absl::Status Runner::Fill(Engine::Service service) {
   for (const std::shared_ptr<Task>& task : std::exchange(parked_, {})) {
-    task->epoch < epoch ? Start(task, epoch) : parked_.push_back(task);
+    task->epoch < service.epoch ? Start(task, service.epoch) : parked_.push_back(task);
   }
   for (const auto& [number, feed] : feeds_) {
     while (!feed->is_empty) {
       if (open_prompts_ >= window_ || open_bytes_ >= kMostOpenBytes) return absl::OkStatus();
-      WEFT_RETURN_IF_ERROR(Begin(feed, epoch));
+      WEFT_RETURN_IF_ERROR(Begin(feed, service));
     }
   }
   return absl::OkStatus();
 }
 
 // Starts the feed's next request that has no result, if there is one.
-absl::Status Runner::Begin(const std::shared_ptr<Feed>& feed, uint64_t epoch) {
-  const v1::Job& job = feed->stored.job;
+absl::Status Runner::Begin(const std::shared_ptr<Feed>& feed, Engine::Service service) {
+  v1::Job& job = feed->stored.job;
+  if (job.context_tokens() == 0) {
+    WEFT_RETURN_IF_ERROR(store_.Amend(feed->stored.number, [&](v1::Job& stored) {
+      stored.set_context_tokens(service.context_tokens);
+    }));
+    job.set_context_tokens(service.context_tokens);
+  }
   if (!feed->lines) {
     WEFT_ASSIGN_OR_RETURN(const File input, store_.GetFile(job.input_file()));
     WEFT_ASSIGN_OR_RETURN(feed->answered, store_.Answered(feed->stored));
@@ -181,7 +187,7 @@ absl::Status Runner::Begin(const std::shared_ptr<Feed>& feed, uint64_t epoch) {
   ++open_tasks_;
   open_prompts_ += std::ssize(task->replies);
   open_bytes_ += task->bytes;
-  completion.ok() ? Start(task, epoch) : events_->Push({task, 0, completion.status()});
+  completion.ok() ? Start(task, service.epoch) : events_->Push({task, 0, completion.status()});
   return absl::OkStatus();
 }
 
@@ -200,7 +206,7 @@ void Runner::Start(const std::shared_ptr<Task>& task, uint64_t epoch) {
              [=, events = events_](absl::Status status) {
                events->Push({task, i, std::move(status)});
              }},
-        Priority::kBatch);
+        Generator::BatchTerms{task->feed->stored.job.context_tokens()});
   }
 }
 
@@ -223,9 +229,11 @@ void Runner::Report(const absl::Status& store_status) {
 void Runner::AddObstacle(v1::Job& job) const {
   if (job.state() != v1::Job::STATE_RUNNING) return;
   absl::Status obstacle = CheckModel(job, model_);
+  const absl::Status service = engine_.CurrentService().status();
   const std::lock_guard lock(mutex_);
   job.set_store_failed(obstacle.ok() && !store_status_.ok());
   obstacle.Update(store_status_);
+  obstacle.Update(service);
   obstacle.Update(cluster_status_);
   job.set_obstacle(ValidUtf8(Message(obstacle)));
 }

@@ -47,8 +47,8 @@ class Runner {
   void Take(const Event& event);
   absl::Status Save();
   absl::Status FindJobs();
-  absl::Status Fill(uint64_t epoch);
-  absl::Status Begin(const std::shared_ptr<Feed>& feed, uint64_t epoch);
+  absl::Status Fill(Engine::Service service);
+  absl::Status Begin(const std::shared_ptr<Feed>& feed, Engine::Service service);
   void Start(const std::shared_ptr<Task>& task, uint64_t epoch);
   void Retire(const Task& task);
   void Report(const absl::Status& store_status);

@@ -86,6 +86,8 @@ class Store {
   absl::StatusOr<v1::JobList> ListJobs(const Page& page);
   // Oldest first.
   absl::StatusOr<std::vector<StoredJob>> RunningJobs();
+  // It does nothing to one that has been deleted.
+  absl::Status Amend(int64_t job, absl::FunctionRef<void(v1::Job&)> change);
   absl::StatusOr<v1::Job> CancelJob(std::string_view id);
   absl::Status DeleteJob(std::string_view id);
 

@@ -136,6 +136,7 @@ absl::StatusOr<std::string> Store::ReadRows(const File& file, int64_t& position)
 absl::Status Store::DeleteFile(std::string_view id) {
   WEFT_ASSIGN_OR_RETURN(const File file, GetFile(id));
   if (file.kind != File::Kind::kInput) {
+    WEFT_RETURN_IF_ERROR(Amend(file.job, [](v1::Job& job) { job.set_lacks_results(true); }));
     // A range at a time, since the rows of one kind may be far apart.
     for (int64_t start = 0;;) {
       WEFT_ASSIGN_OR_RETURN(const v1::Results page, ReadResults(file.job, start));

@@ -95,6 +95,17 @@ absl::StatusOr<std::vector<StoredJob>> Store::RunningJobs() {
   return SelectJobs("SELECT number, job FROM jobs WHERE is_running ORDER BY +number", {});
 }
 
+absl::Status Store::Amend(int64_t job, absl::FunctionRef<void(v1::Job&)> change) {
+  return Write([&] {
+    WEFT_ASSIGN_OR_RETURN(
+        auto found,
+        SelectJobs("SELECT number, job FROM jobs WHERE number = ? AND id IS NOT NULL", {job}));
+    if (found.empty()) return absl::OkStatus();
+    change(found[0].job);
+    return Save(found[0]);
+  });
+}
+
 absl::StatusOr<v1::Job> Store::CancelJob(std::string_view id) {
   StoredJob stored;
   WEFT_RETURN_IF_ERROR(Write([&] {

@@ -35,9 +35,10 @@ enum class Guidance {
 
 struct Request {
   std::vector<Token> prompt;
-  std::optional<int64_t> max_tokens;  // Unset: until the context is full.
-  std::optional<int64_t> score_from;  // The first prompt token to score; at least 1.
-  std::vector<Token> forced;          // Put in place of the first sampled tokens.
+  std::optional<int64_t> max_tokens;      // Unset: until the context is full.
+  std::optional<int64_t> context_tokens;  // In place of the cluster's.
+  std::optional<int64_t> score_from;      // The first prompt token to score; at least 1.
+  std::vector<Token> forced;              // Put in place of the first sampled tokens.
   std::vector<Token> end_tokens;
   bool shares_prefix = true;  // Whether it reads from the prefix cache, and adds to it.
   internal::SlotSetup setup;

@@ -68,12 +68,13 @@ absl::Status Scheduler::CheckFits(const Sequence& sequence) const {
 }
 
 absl::Status Scheduler::Add(RequestId id, Request request) {
-  const int64_t room = full_context_ - std::ssize(request.prompt);
+  const int64_t context = request.context_tokens.value_or(full_context_);
+  const int64_t room = context - std::ssize(request.prompt);
   if (request.prompt.empty()) return InvalidArgument("the prompt is empty");
   if (room < (request.max_tokens == 0 ? 0 : 1)) {
     return WithDetail(
         InvalidArgument("the prompt has {} tokens, but the context holds {}, reply included",
-                        request.prompt.size(), full_context_),
+                        request.prompt.size(), context),
         Detail::kReason, "context_length_exceeded");
   }
   // Jobs bound their own requests.

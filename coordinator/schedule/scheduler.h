@@ -53,6 +53,7 @@ class Scheduler {
 
   bool Has(RequestId id) const { return !roster_.Of(id).empty(); }
   bool idle() const { return roster_.empty() && in_flight_.empty(); }
+  int64_t full_context() const { return full_context_; }
   v1::Load Load() const;
 
  private:

@@ -89,9 +89,7 @@ class JsonBuilder final : public ClientJson::json_sax_t {
 absl::StatusOr<ClientJson> ParseClientJson(std::string_view text) {
   JsonBuilder builder;
   if (!ClientJson::sax_parse(text, &builder)) return builder.status();
-  absl::StatusOr<ClientJson> json;
-  json.emplace(builder.TakeResult());
-  return json;
+  return builder.TakeResult();
 }
 
 const ClientJson* FollowReference(const ClientJson& document, const ClientJson& reference) {

@@ -10,6 +10,7 @@
 set -u
 run=$PWD/weft-$SLURM_JOB_ID
 host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+host=${host:-$(hostname)}
 address_file=${address_file:-$run/address.json}
 state_dir=${state_dir:-$run/state}
 
@@ -100,6 +101,7 @@ has_more_to_do=false is_out_of_time=false is_cancelled=false
 coordinator=$!
 trap on_time_limit USR1
 trap on_term TERM
+trap 'jobs -pr | xargs -r kill' EXIT
 
 while [[ ! -e $address_file && -d /proc/$coordinator ]]; do sleep 0.1; done
 if [[ -d /proc/$coordinator ]]; then
@@ -114,7 +116,8 @@ status=$?
 touch "$run/stopping"
 rm -f "$run/endpoint"
 
-if [[ $is_cancelled == true || (${command[0]} == job && $status == 0) ]]; then
+# A job that exits with 1 would do so again.
+if [[ $is_cancelled == true || (${command[0]} == job && $status -le 1) ]]; then
   exit "$status"
 elif [[ $is_out_of_time == true ]]; then
   [[ $has_more_to_do == true ]] || exit "$status"
@@ -125,7 +128,7 @@ elif ((status == 0)); then
   exit 0
 fi
 if ((${SLURM_RESTART_COUNT:-0} >= most_requeues)); then
-  say "it has been requeued $most_requeues times: submit the same command to go on"
+  say "it has been requeued $most_requeues times: submit it again, with the state in $state_dir"
   exit 1
 fi
 say "requeueing"

@@ -109,7 +109,7 @@ def test_a_worker_that_is_stuck_when_its_epoch_ends_is_dropped_and_exits(process
     assert tokens_of(server.stream(LONG)) == expected
     assert set(layers_of(server)) == {"a"}
     os.waitpid(thread, ANY_CHILD)
-    assert "has been stuck" in workers["b"].failure()
+    assert "has been stuck" in workers["b"].failure(os.EX_TEMPFAIL)
 
 
 def test_beams_go_on(processes, tiny):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 
 import kubernetes_validate
@@ -129,7 +130,7 @@ def test_its_commands_serve_a_job_through_a_restart(processes, tiny, tmp_path):
         job = start("job-1", 3)
         wait_until((tmp_path / "data" / "out.jsonl").exists)
         first.kill()
-        job.failure()
+        job.failure(os.EX_TEMPFAIL)
 
         second = start("coordinator", 0)
         workers = [start("workers", host) for host in (1, 2)]

@@ -122,6 +122,8 @@ def test_what_is_likely_a_mistake_is_said_at_once(server, tmp_path):
     assert re.search("(?s)line 2 will get an error: top_p.*after 16 tokens", run(*arguments).stderr)
     assert "16 tokens" not in run(*arguments, "-n", 4).stderr
     assert "defaults: topk is not supported" in refusal_of(*arguments, "--defaults", '{"topk": 1}')
+    table = (tmp_path / "in").rename(tmp_path / "in.csv")
+    assert "named like a table" in refusal_of(*arguments[:-1], table)
 
 
 def test_text_for_a_model_without_a_template_needs_raw(tmp_path):

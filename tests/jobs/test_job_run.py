@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import rest
 from tests.support.batches import generated, mixed_lines, rows_of, small_disk, write_lines
 from tests.support.processes import PATIENCE, wait_until
 from tests.support.program import output_of, refusal_of, run
@@ -92,7 +93,9 @@ def test_a_signal_says_how_to_go_on(processes, tiny, tmp_path, thousand, stop):
     process = processes.start(*command(tiny, source, tmp_path / "out"))
     wait_until(lambda: count_rows(tmp_path / "out"))
     process.send_signal(stop)
-    assert re.search(r"\d+ of 1000 results are stored: run the same command", process.failure())
+    assert re.search(
+        r"\d+ of 1000 results are stored: run the same", process.failure(os.EX_TEMPFAIL)
+    )
     partial = generated((tmp_path / "out").read_text())
     assert partial == expected[: len(partial)]
 
@@ -122,7 +125,9 @@ def test_it_fails_if_every_request_does(tiny, tmp_path):
     source = write_lines(tmp_path / "in", [{"prompt": "a", "temprature": 1}])
     refusal = refusal_of(*command(tiny, source, tmp_path / "out"))
     assert "line 1 will get an error: temprature is not supported" in refusal
-    assert "every request failed" in refusal
+    assert "every request would fail" in refusal
+    write_lines(source, [{"prompt": "a b " * 500}])
+    assert "every request failed" in refusal_of(*command(tiny, source, tmp_path / "out"))
 
 
 def test_it_resumes_only_the_same_job(tiny, tmp_path):
@@ -162,8 +167,29 @@ def test_it_overwrites_no_file_of_the_user(tiny, tmp_path):
         (tmp_path, [], "must be a file"),
     ]:
         assert message in refusal_of(*command(tiny, source, output, *flags))
-    assert (source.read_text(), (tmp_path / "notes").read_text()) == (before, "mine")
     assert not list(tmp_path.glob("*.state"))
+
+    state = ("--state-dir", tmp_path)
+    for _ in ("with no job in the state", "with a job that another output has"):
+        assert "not from a run" in refusal_of(*command(tiny, source, tmp_path / "notes", *state))
+        output_of(*command(tiny, source, tmp_path / "out", *state))
+    model = TinyModel().write(tmp_path / "model")
+    assert "is the model" in refusal_of(*command(model, source, model, "--restart"))
+    assert (source.read_text(), (tmp_path / "notes").read_text()) == (before, "mine")
+
+
+@pytest.mark.parametrize("pool", [256, 64])
+def test_it_keeps_the_context_that_it_began_with(processes, tiny, tmp_path, pool):
+    source = write_lines(tmp_path / "in", [{"prompt": "a", "max_tokens": 500}] * 60)
+    arguments = ("job", "run", "-m", tiny, source, "-o", tmp_path / "out", "--ignore-eos")
+    process = processes.start(*arguments, "--ctx", 200, "--max-sequences", 2)
+    wait_until(lambda: count_rows(tmp_path / "out"))
+    process.kill()
+    result = run(*arguments, "--ctx", 64, "--kv-tokens", pool, "--exit-after", 1)
+    assert result.returncode == (0 if pool == 256 else os.EX_TEMPFAIL)
+    assert ("hold a context of only 64" in result.stderr) == (pool == 64)
+    rows = rows_of((tmp_path / "out").read_text())
+    assert {row["response"]["body"]["usage"]["total_tokens"] for row in rows} == {200}
 
 
 def test_two_runs_never_share_a_store(processes, tiny, tmp_path, thousand):
@@ -219,6 +245,7 @@ def test_a_full_disk_under_the_output_loses_nothing(tiny, tmp_path):
 
 def test_on_a_server_it_finds_its_job_again(server, tmp_path, thousand):
     source, output = write_lines(tmp_path / "in", mixed_lines(20, tokens=24)), tmp_path / "out"
+    (tmp_path / "in2").write_text("mine")
     arguments = ("job", "run", "--server", server.address, source, "-o", output)
     output_of(*arguments)
     whole = output.read_text()
@@ -226,3 +253,8 @@ def test_on_a_server_it_finds_its_job_again(server, tmp_path, thousand):
     output_of(*arguments)
     assert output.read_text() == whole
     assert "is not from a run" in refusal_of(*arguments, "--seed", 1)
+    assert "is not from a run" in refusal_of(*arguments[:-1], tmp_path / "in2")
+    (file,) = rest.fetch(server, "/v1/files?purpose=batch_output")[1]["data"]
+    rest.fetch(server, f"/v1/files/{file['id']}", method="DELETE")
+    assert "have been deleted" in refusal_of(*arguments)
+    assert output.read_text() == whole

@@ -133,11 +133,12 @@ def test_a_job_outlasts_a_requeue_its_coordinator_and_a_node(slurm, tiny):
     flags = ("-m", tiny, source, "--system", AWKWARD + "\r\n\\", "--ctx", 256)
     output_of("job", "run", *flags, "-o", "expected")
     output = Path("out *")
+    output.write_text("from another run")
     arguments = ("job", *flags, "-o", output, "-N", 2, "--max-sequences", 4, "--restart")
     endpoint = submit(*arguments)
     job = endpoint.job
     assert "running" in endpoint.try_it()
-    assert "in use by another process" in refusal_of("slurm", *arguments)
+    assert f"job {job} is already queued" in refusal_of("slurm", *arguments)
 
     def await_progress():
         size = output.stat().st_size
@@ -149,14 +150,14 @@ def test_a_job_outlasts_a_requeue_its_coordinator_and_a_node(slurm, tiny):
     after_requeue(slurm, job)
     await_progress()
     os.kill(coordinator_of(job), signal.SIGKILL)
-    endpoint = after_requeue(slurm, job, 2)
+    after_requeue(slurm, job, 2)
 
-    slurm("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
+    slurm("scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test")
+    wait_until(lambda: slurm.field(job, "RestartCnt") == "3")
+    slurm("scontrol", "update", "NodeName=n1", "State=RESUME")
     wait_until(lambda: slurm.field(job, "State") == "COMPLETED")
-    slurm("scontrol", "update", "NodeName=n2", "State=RESUME")
     assert output.read_text().startswith(first_row)
     assert generated(output.read_text()) == generated(Path("expected").read_text())
-    assert re.search("worker n2-0 .*(was lost|drain)", Path(f"weft-{job}.log").read_text())
 
 
 def test_each_gpu_gets_a_worker_that_sees_all_its_nodes(slurm, tmp_path, monkeypatch):
@@ -180,7 +181,7 @@ def test_what_cannot_work_is_said(slurm, tiny):
     assert "invalid partition" in refusal_of("slurm", "serve", "-m", tiny, "-p", "none")
     assert not slurm("squeue", "--noheader")
     result = run("slurm", "serve", "-m", tiny, "--memory", "1MiB")
-    assert (result.returncode, "ended before it served" in result.stderr) == (1, True)
+    assert (result.returncode, "has failed: see" in result.stderr) == (1, True)
     assert "does not fit" in next(Path().glob("*.log")).read_text()
 
 
@@ -196,6 +197,9 @@ def test_a_dry_run_prints_a_script_and_does_nothing_else(tmp_path, monkeypatch):
     assert "  --link nccl\n" in script
     assert "  --link nccl\n" not in output_of(*flags, *options, "--link", "auto")
     assert "control character" in refusal_of(*flags, "-A", "a\nrm x")
+    assert "cannot set --nodes" in refusal_of(*flags, "--sbatch=--nodes=2")
+    assert "needs --device cuda" in refusal_of(*flags, "--sbatch=--gres=gpu:2")
+    assert "less than --margin" in refusal_of(*flags, "--drain-timeout", 60)
     assert not list(tmp_path.iterdir())
 
 

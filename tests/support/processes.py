@@ -51,9 +51,9 @@ class Process(subprocess.Popen):
     def log(self):
         return self.log_path.read_text(errors="replace")
 
-    def failure(self):
+    def failure(self, status=1):
         """Waits for it to exit with an error, and returns its log."""
-        assert self.wait(PATIENCE) == 1, self.log()
+        assert self.wait(PATIENCE) == status, self.log()
         return self.log()
 
 

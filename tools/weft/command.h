@@ -42,6 +42,9 @@ std::unique_ptr<Command> MakeStatusCommand();
 std::unique_ptr<Command> MakeTokenizeCommand();
 std::unique_ptr<Command> MakeWorkerCommand();
 
+// An error with this Detail::kReason gets the exit status EX_TEMPFAIL.
+inline constexpr char kTryAgain[] = "try_again";
+
 inline const Address kDefaultServer = {"127.0.0.1", 7070};
 inline constexpr char kPortableKernelsHelp[] =
     "Do without the kernels for Hopper or AVX2; the results are the same";

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <utility>
 
 #include "base/log.h"
 #include "coordinator/jobs/input.h"
@@ -108,6 +109,7 @@ absl::StatusOr<v1::Job> JobInput::Check() const {
   WEFT_RETURN_IF_ERROR(jobs::ProblemsOf(job));
   for (const std::string& warning : warnings) LogWarning("{}", warning);
   if (doomed > kMostWarnings) LogWarning("so will {} more", doomed - kMostWarnings);
+  if (std::cmp_equal(doomed, job.requests())) return InvalidArgument("every request would fail");
   if (short_ones > 0) {
     LogWarning(
         "completions with no max_tokens ({} of them) end after 16 tokens, as OpenAI's do; -n "

@@ -61,9 +61,17 @@ absl::StatusOr<v1::Job> JobRunFiles::Check() const {
   return input.Check();
 }
 
-absl::Status JobRunFiles::CheckOutputIsNew() const {
-  std::error_code absent;
-  if (restart || std::filesystem::file_size(output, absent) == 0 || absent) return absl::OkStatus();
+absl::Status JobRunFiles::CheckOutputIsOwn(const v1::Job* earlier) const {
+  if (earlier != nullptr && earlier->lacks_results()) {
+    return FailedPrecondition(
+        "the earlier run's results have been deleted from the store: --restart computes them "
+        "again");
+  }
+  const std::string own = earlier != nullptr ? jobs::StartOfRow(*earlier, 0) : "";
+  std::string start;
+  if (const auto read = OpenInput(output); read.ok()) start = (*read)().value_or("");
+  if (start.empty() || (!own.empty() && own.starts_with(start.substr(0, own.size()))))
+    return absl::OkStatus();
   return AlreadyExists(
       "{} exists, and is not from a run that can be resumed: give --restart to overwrite it",
       output);
@@ -73,20 +81,31 @@ absl::Status JobRunFiles::PrepareState(const v1::Job& checked, ClusterFlags& clu
   std::string& folder = cluster.coordinator.state_folder;
   if (folder.empty()) folder = output + ".state";
   std::error_code ignored;
-  if (!std::filesystem::exists(folder, ignored)) return CheckOutputIsNew();
-  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<jobs::Store> store, jobs::Store::Open(folder));
-  const absl::StatusOr<jobs::StoredJob> stored = store->GetJob(kId);
-  if (absl::IsNotFound(stored.status())) return absl::OkStatus();
-  WEFT_RETURN_IF_ERROR(stored.status());
+  std::unique_ptr<jobs::Store> store;
+  absl::StatusOr<jobs::StoredJob> stored = absl::NotFoundError("");
+  if (std::filesystem::exists(folder, ignored)) {
+    WEFT_ASSIGN_OR_RETURN(store, jobs::Store::Open(folder));
+    stored = store->GetJob(kId);
+    if (!absl::IsNotFound(stored.status())) WEFT_RETURN_IF_ERROR(stored.status());
+  }
+  if (!stored.ok() && !restart) return CheckOutputIsOwn(nullptr);
 
   // A slip in the model's name must not cost the results.
   ModelOptions options = cluster.coordinator.model;
   WEFT_ASSIGN_OR_RETURN(options.path, cluster.ResolvedModel());
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<ServedModel> model, ServedModel::Open(options));
-  if (restart) return store->DeleteJob(kId);
+  if (std::filesystem::equivalent(options.path, output, ignored)) {
+    return InvalidArgument("the output, {}, is the model", output);
+  }
+  if (restart) {
+    if (stored.ok()) WEFT_RETURN_IF_ERROR(store->DeleteJob(kId));
+    return JobOutput::Open(output).status();
+  }
   absl::Status same = CheckIsSameJob(stored->job, checked);
   same.Update(jobs::CheckModel(stored->job, jobs::DescribeModel(*model, options)));
-  if (same.ok()) return same;
+  // The folder that is named after the output vouches for it, even if it has only half a line.
+  const bool is_vouched_for = folder == output + ".state" && !stored->job.lacks_results();
+  if (same.ok()) return is_vouched_for ? same : CheckOutputIsOwn(&stored->job);
   return FailedPrecondition(
       "cannot resume the job in {}: {}. Choose another output, or give --restart to discard its "
       "results",

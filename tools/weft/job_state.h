@@ -17,10 +17,11 @@ struct JobRunFiles {
 
   // Checks the input, and that the output would not destroy it.
   absl::StatusOr<v1::Job> Check() const;
-  // With no earlier run to have written it, the output must not exist.
-  absl::Status CheckOutputIsNew() const;
+  // Whether the output is absent or empty, or else was written for the `earlier` job.
+  absl::Status CheckOutputIsOwn(const v1::Job* earlier) const;
   // Chooses the state's folder, and refuses to go on with what an earlier run left there unless
-  // that is the `checked` job on the same model. With `restart`, it deletes that instead.
+  // that is the `checked` job on the same model. With `restart`, it deletes that and the output
+  // instead.
   absl::Status PrepareState(const v1::Job& checked, ClusterFlags& cluster) const;
 
   JobInput input;

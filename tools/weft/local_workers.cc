@@ -1,6 +1,7 @@
 #include "tools/weft/local_workers.h"
 
 #include <sys/wait.h>
+#include <sysexits.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -107,7 +108,8 @@ absl::Status LocalWorkers::Reap() {
     int outcome = 0;
     if (waitpid(child->pid, &outcome, WNOHANG) == 0) continue;
     const std::string name = child->name;
-    if (!WIFSIGNALED(outcome) || !Restart(*child)) children_.erase(child);
+    const bool may_recover = WIFSIGNALED(outcome) || WEXITSTATUS(outcome) == EX_TEMPFAIL;
+    if (!may_recover || !Restart(*child)) children_.erase(child);
     if (outcome == 0) return Reap();  // It was drained.
     return WIFSIGNALED(outcome)
                ? Unavailable("worker {} died: {}", name, strsignal(WTERMSIG(outcome)))

@@ -26,7 +26,7 @@ struct LocalWorkerOptions {
   int64_t memory_bytes = 0;
   std::optional<int64_t> host_memory_bytes;  // For a GPU's experts. By default, such a share too.
   std::string name = "local";                // Each one's number is added.
-  bool restarts = false;                     // Those that a signal kills.
+  bool restarts = false;                     // Those that are killed, or were stuck.
 
   void Declare(Flags& flags);
 };

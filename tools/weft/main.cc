@@ -1,3 +1,5 @@
+#include <sysexits.h>
+
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -125,6 +127,7 @@ int Main(int argc, char** argv) {
     status.Update(ErrnoError("cannot write the output"));
   }
   if (!status.ok()) fmt::print(stderr, "{}: {}\n", title, Message(status));
+  if (DetailOf(status, Detail::kReason) == kTryAgain) return EX_TEMPFAIL;
   return status.ok() ? 0 : 1;
 }
 

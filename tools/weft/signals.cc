@@ -1,5 +1,6 @@
 #include "tools/weft/signals.h"
 
+#include <cstdlib>
 #include <ctime>
 
 namespace weft {
@@ -43,6 +44,7 @@ void StopSignals::Handle(int signal) {
   std::signal(signal, SIG_DFL);
   Mask(SIG_UNBLOCK, {signal});
   std::raise(signal);
+  std::_Exit(128 + signal);  // A container's first process is immune to that.
 }
 
 }  // namespace weft

@@ -45,9 +45,10 @@ absl::Status ReportChoice(const ChoiceRequest& request, const ChoiceResult& choi
   for (const ScoredToken& other : choice.likeliest) WriteScored(other, *token.add_top_logprobs());
   if (!slot.setup.logits()) return absl::OkStatus();
   auto& returned = *token.mutable_logits();
-  returned.Resize(static_cast<int>(logits.columns), 0);
+  const auto count = static_cast<int>(logits.columns);
+  returned.Reserve(count);
   return backend.Download(
-      logits.data, std::as_writable_bytes(std::span(returned.mutable_data(), returned.size())));
+      logits.data, std::as_writable_bytes(std::span(returned.AddNAlreadyReserved(count), count)));
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ tls:
   # With ca.crt, tls.crt and tls.key, as cert-manager makes it. The certificate must also name
   # node.weft.invalid. By default the chart makes one, which upgrades keep.
   existingSecret: ""
-  # Further names by which clients reach the service.
+  # Further names by which clients reach the service. After a change, delete the chart's secret.
   aliases: []
 
 apiKeys:
@@ -71,4 +71,4 @@ job:
   output: out.jsonl
   # Further flags of `weft job run`, such as ["-n", "256"].
   args: []
-  backoffLimit: 100
+  backoffLimit: 30

@@ -46,8 +46,13 @@ class JobRunCommand final : public Command {
     const absl::Status written = Look(output);
     if (written.ok() && job_.state() != v1::Job::STATE_RUNNING) return Conclude(output);
     status.Update(written);
-    return Unavailable("{}. {} of {} results are stored: run the same command to go on",
-                       Message(status), job_.succeeded() + job_.failed(), job_.requests());
+    const absl::Status error =
+        Unavailable("{}. {} of {} results are stored: run the same command to go on",
+                    Message(status), job_.succeeded() + job_.failed(), job_.requests());
+    const bool may_pass =
+        absl::IsCancelled(status) ||
+        (absl::IsUnavailable(status) && (target_.remote() || target_.cluster()->has_served()));
+    return may_pass ? WithDetail(error, Detail::kReason, kTryAgain) : error;
   }
 
  private:
@@ -65,13 +70,15 @@ class JobRunCommand final : public Command {
   absl::StatusOr<v1::Job> FindOrSubmit(const v1::Job& checked) const {
     WEFT_ASSIGN_OR_RETURN(const std::string id, IdFor(checked));
     absl::StatusOr<v1::Job> earlier = client_->GetJob(id);
-    if (earlier.ok() && files_.restart) {
-      WEFT_RETURN_IF_ERROR(client_->DeleteJob(id));
-    } else if (!absl::IsNotFound(earlier.status())) {
-      if (earlier.ok()) LogInfo("found an earlier run, {}", FormatJob(*earlier));
+    if (!absl::IsNotFound(earlier.status())) WEFT_RETURN_IF_ERROR(earlier.status());
+    if (target_.remote() && !files_.restart) {
+      WEFT_RETURN_IF_ERROR(files_.CheckOutputIsOwn(earlier.ok() ? &*earlier : nullptr));
+    }
+    if (earlier.ok() && !files_.restart) {
+      LogInfo("found an earlier run, {}", FormatJob(*earlier));
       return earlier;
     }
-    if (target_.remote()) WEFT_RETURN_IF_ERROR(files_.CheckOutputIsNew());
+    if (earlier.ok()) WEFT_RETURN_IF_ERROR(client_->DeleteJob(id));
     return files_.input.Submit(*client_, id);
   }
 
@@ -80,19 +87,29 @@ class JobRunCommand final : public Command {
     return output.CatchUp(*client_, job_);
   }
 
+  bool IsServing() const {
+    const absl::StatusOr<v1::ClusterStatus> status = client_->GetStatus();
+    return status.ok() && status->state() == v1::ClusterStatus::STATE_SERVING;
+  }
+
   // Until the job ends, or else it says what is in the way.
   absl::Status Follow(JobOutput& output, const std::stop_token& stop) {
     LocalCluster* const cluster = target_.cluster();
     const Duration patience = *target_.cluster_flags().coordinator.cluster.exit_after;
     std::optional<Progress> progress;
     Time unhindered = Clock::now();
+    std::string shown;
     while (job_.state() == v1::Job::STATE_RUNNING) {
       if (!SleepUnlessStopped(kLookInterval, stop)) return Cancelled("it was told to stop");
       if (cluster != nullptr) WEFT_RETURN_IF_ERROR(cluster->Poll());
       WEFT_RETURN_IF_ERROR(Look(output));
-      if (job_.obstacle().empty()) unhindered = Clock::now();
-      if (job_.store_failed() || Clock::now() > unhindered + patience) {
-        return Unavailable("{}", job_.obstacle());
+      if (job_.store_failed()) return DataLoss("{}", job_.obstacle());
+      // A cluster that is not serving decides for itself when to give up.
+      if (job_.obstacle().empty() || !IsServing()) unhindered = Clock::now();
+      if (Clock::now() > unhindered + patience) return Unavailable("{}", job_.obstacle());
+      if (cluster == nullptr && std::exchange(shown, job_.obstacle()) != job_.obstacle() &&
+          !shown.empty()) {
+        LogWarning("waiting: {}", shown);
       }
       if (CurrentLogLevel() > LogLevel::kInfo || (cluster != nullptr && !cluster->has_served()))
         continue;
@@ -106,7 +123,7 @@ class JobRunCommand final : public Command {
     WEFT_RETURN_IF_ERROR(output.Sync());
     if (job_.state() != v1::Job::STATE_COMPLETED || output.rows() != job_.requests()) {
       return Cancelled(
-          "the job was cancelled, or its results deleted, and {} has {} of {}; --restart begins it "
+          "the job was cancelled, and {} has {} of {}; --restart begins it "
           "again",
           files_.output, output.rows(), job_.requests());
     }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "base/log.h"
 #include "tools/weft/command.h"
 #include "tools/weft/job_state.h"
@@ -57,13 +58,16 @@ absl::Status AwaitEndpoint(const std::string& id) {
       return absl::OkStatus();
     }
     if (!state) continue;
-    WEFT_RETURN_IF_ERROR(Annotate(state->status(), "job " + id + " was submitted, but"));
+    if (!state->ok() && !absl::StrContains(Message(state->status()), "Invalid job id")) {
+      LogWarning("{}", Message(state->status()));
+      continue;
+    }
+    if (!state->ok()) return Unavailable("job {0} has ended: see weft-{0}.log", id);
     if (std::exchange(shown, **state) != **state) LogInfo("job {} is {}", id, shown);
     if (shown.starts_with("COMPLETED")) return absl::OkStatus();
     for (const char* end : {"FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE",
                             "BOOT_FAIL", "NODE_FAIL"}) {
-      if (shown.starts_with(end))
-        return Unavailable("job {0} ended before it served: see weft-{0}.log", id);
+      if (shown.starts_with(end)) return Unavailable("job {0} has failed: see weft-{0}.log", id);
     }
   }
 }
@@ -88,6 +92,7 @@ class SlurmCommand final : public Command {
     if (cluster_.model.empty()) return InvalidArgument("give a model with -m");
     if (cluster_.local_workers.count == 0)
       return InvalidArgument("each node needs --local-workers over 0");
+    WEFT_RETURN_IF_ERROR(CheckFlagsAgree());
     WEFT_RETURN_IF_ERROR(cluster_.security.ForServer().status());
     v1::Job checked;
     if (job_) {
@@ -103,7 +108,8 @@ class SlurmCommand final : public Command {
       Print(*Compose().Text());
       return absl::OkStatus();
     }
-    WEFT_RETURN_IF_ERROR(Annotate(OutputOf({"sbatch", "--version"}).status(), "this needs Slurm"));
+    WEFT_RETURN_IF_ERROR(OutputOf({"sbatch", "--test-only"}, *Compose().Text()).status());
+    WEFT_RETURN_IF_ERROR(CheckIsNotQueued());
     // Compute nodes are often offline.
     WEFT_ASSIGN_OR_RETURN(cluster_.model, cluster_.ResolvedModel());
     cluster_.model = cluster_.coordinator.model.path = AbsolutePath(cluster_.model);
@@ -159,14 +165,56 @@ class SlurmCommand final : public Command {
     flags.Switch("--dry-run", is_dry_run_, "Print the script, and download and submit nothing");
   }
 
+  absl::Status CheckFlagsAgree() const {
+    for (const auto& [name, value] : options_) {
+      const bool is_for_gpus =
+          name.starts_with("--gpus") || (name == "--gres" && value.value_or("").starts_with("gpu"));
+      if (is_for_gpus && gpus_ == 0 && !HasFlag(passed_on_, "--device")) {
+        return InvalidArgument(
+            "--sbatch {} needs --device cuda and --local-workers, or give --gpus-per-node in its "
+            "place",
+            name);
+      }
+      if (name == "--nodes" || name.starts_with("--ntasks") || name == "--chdir" ||
+          name == "--array") {
+        return InvalidArgument(
+            "--sbatch cannot set {}: there is one task on each of -N nodes, in this folder", name);
+      }
+    }
+    if (HasFlag(passed_on_, "--drain-timeout") &&
+        ToSeconds(cluster_.drain_timeout) >= margin_seconds_) {
+      return InvalidArgument("--drain-timeout must be less than --margin, which is {}",
+                             margin_seconds_);
+    }
+    return absl::OkStatus();
+  }
+
+  // Jobs that share a store share a name. That keeps them apart even where the file system's locks
+  // do not reach between nodes. Empty if the user has named it, or no store is shared.
+  std::string NameOfStore() const {
+    std::string store = cluster_.coordinator.state_folder;
+    if (store.empty() && job_) store = job_->output + ".state";
+    if (store.empty() || HasFlag(options_, "--job-name")) return "";
+    store = AbsolutePath(store);
+    return fmt::format("weft-{:08x}", XXH32(store.data(), store.size(), 0));
+  }
+
+  // Its store is about to be opened from here.
+  absl::Status CheckIsNotQueued() const {
+    if (!job_ || NameOfStore().empty()) return absl::OkStatus();
+    WEFT_ASSIGN_OR_RETURN(const std::string others, OutputOf({"squeue", "--noheader", "--format=%i",
+                                                              "--name", NameOfStore()}));
+    if (others.empty()) return absl::OkStatus();
+    return AlreadyExists("job {} is already queued or running for {}", others, job_->output);
+  }
+
   std::vector<GivenFlag> SbatchOptions() const {
     std::vector<GivenFlag> options = {{"--nodes", std::to_string(nodes_)},
                                       {"--ntasks-per-node", "1"},
                                       {"--output", "weft-%j.log"},
                                       {"--open-mode", "append"},
                                       {"--signal", fmt::format("B:USR1@{}", margin_seconds_)},
-                                      {script_.most_requeues > 0 ? "--requeue" : "--no-requeue"},
-                                      {"--no-kill"}};
+                                      {script_.most_requeues > 0 ? "--requeue" : "--no-requeue"}};
     options.insert(options.end(), options_.begin(), options_.end());
     if (gpus_ > 0) {
       AddUnlessGiven(options, "--cpus-per-task", std::to_string(2 * gpus_ + 2));
@@ -174,14 +222,8 @@ class SlurmCommand final : public Command {
       options.push_back({"--exclusive"});
       if (!HasFlag(options, "--mem-per-cpu")) AddUnlessGiven(options, "--mem", "0");
     }
-    // Jobs that share a store share a name, and Slurm runs one at a time. That holds even where the
-    // file system's locks do not reach between nodes.
-    std::string store = cluster_.coordinator.state_folder;
-    if (store.empty() && job_) store = job_->output + ".state";
-    if (!store.empty() && !HasFlag(options, "--job-name")) {
-      store = AbsolutePath(store);
-      options.push_back(
-          {"--job-name", fmt::format("weft-{:08x}", XXH32(store.data(), store.size(), 0))});
+    if (!NameOfStore().empty()) {
+      options.push_back({"--job-name", NameOfStore()});
       AddUnlessGiven(options, "--dependency", "singleton");
     }
     AddUnlessGiven(options, "--job-name", "weft");
