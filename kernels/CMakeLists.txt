@@ -7,6 +7,7 @@ weft_library(weft_kernels
     cpu/attention.cc
     cpu/cpu_backend.cc
     cpu/expert_multiplier.cc
+    cpu/instruction_set.cc
     cpu/matmul.cc
     cpu/memory.cc
     cpu/pass_storage.cc
@@ -43,7 +44,12 @@ set_source_files_properties(cpu/simd/logits.cc PROPERTIES
 # No vector crosses from one instruction set to another, so their calling conventions may differ.
 weft_instruction_set(portable -Wno-psabi)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  weft_instruction_set(avx2 -mavx2 -mfma -mf16c -mtune=haswell)
+  set(avx2 -mavx2 -mfma -mf16c)
+  weft_instruction_set(avx2 ${avx2} -mtune=haswell)
+  weft_instruction_set(avx_vnni ${avx2} -mavxvnni -mtune=haswell)
+  weft_instruction_set(avx512 ${avx2} -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mtune=haswell)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  weft_instruction_set(neon -march=armv8.2-a+dotprod)
 endif()
 
 add_subdirectory(cuda)

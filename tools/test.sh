@@ -9,6 +9,7 @@ source tools/setup.sh
 
 preset=${1:-release}
 install_packages chromium dpkg-dev file fonts-dejavu-core iproute2 openssl "${test_packages[@]}"
+[[ $(uname -m) != x86_64 ]] || install_packages g++-aarch64-linux-gnu libsimde-dev qemu-user
 build "$preset" -DWEFT_BUILD_TESTS=ON "${@:2}"
 use_python tests/requirements.txt
 

@@ -4,7 +4,8 @@
 usage: tools/tidy_commands.py <compile_commands.json >OTHER/compile_commands.json
 
 Generated code goes, and so do the second and third builds of the CUDA sources: they are read as the
-emulator compiles them, because clang-tidy cannot parse the toolkit's headers.
+emulator compiles them, because clang-tidy cannot parse the toolkit's headers. The CPU's kernels
+are read once for each instruction set.
 """
 
 import json
@@ -14,11 +15,12 @@ import sys
 SKIPPED_TARGET = re.compile(
     r"/(weft_messages|weft_services|weft_cuda|cuda_device_test|cuda_benchmark|\w+_asan\w*)\.dir/"
 )
+INSTRUCTION_SET = re.compile(r"-DWEFT_ISA=(\w+)")
 
 
 def main() -> None:
     entries = {
-        entry["file"]: entry
+        (entry["file"], *INSTRUCTION_SET.findall(entry["command"])): entry
         for entry in json.load(sys.stdin)
         if not SKIPPED_TARGET.search(entry["command"]) and not entry["file"].endswith(".cu")
     }

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "base/thread_pool.h"
+#include "fmt/ranges.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/expert_multiplier.h"
 #include "kernels/cpu/kernel_table.h"
@@ -12,24 +13,8 @@
 #include "kernels/host/host_backend.h"
 #include "kernels/routing_math.h"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 namespace weft {
 namespace {
-
-// Null if this processor cannot run them.
-const cpu::KernelTable* Avx2Kernels() {
-#if defined(__x86_64__)
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) != 0;
-  if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return &cpu::avx2::Kernels();
-  }
-#endif
-  return nullptr;
-}
 
 class CpuBackend final : public HostBackend {
  public:
@@ -116,12 +101,15 @@ class CpuBackend final : public HostBackend {
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
   if (options.threads < 1) return InvalidArgument("cannot compute on {} threads", options.threads);
-  const cpu::KernelTable* avx2 = Avx2Kernels();
-  if (options.instruction_set == InstructionSet::kAvx2 && avx2 == nullptr) {
-    return FailedPrecondition("this processor lacks AVX2, FMA or F16C");
+  std::vector<std::string_view> names;
+  for (const InstructionSet& set : UsableInstructionSets()) {
+    if (options.instruction_set.empty() || options.instruction_set == set.name) {
+      return std::make_unique<CpuBackend>(*set.kernels, options);
+    }
+    names.push_back(set.name);
   }
-  const bool portable = avx2 == nullptr || options.instruction_set == InstructionSet::kPortable;
-  return std::make_unique<CpuBackend>(portable ? cpu::portable::Kernels() : *avx2, options);
+  return FailedPrecondition("this processor has no instruction set \"{}\": it has {}",
+                            options.instruction_set, fmt::join(names, ", "));
 }
 
 }  // namespace weft

@@ -2,22 +2,19 @@
 #pragma once
 
 #include <memory>
-#include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "kernels/cpu/instruction_set.h"
 
 namespace weft {
-
-// Every instruction set gives the same bits.
-enum class InstructionSet { kPortable, kAvx2 };
 
 struct CpuOptions {
   int threads = 1;
   // Multiplies quantized weights by int8 activations. Otherwise it decodes them to f32.
   bool mul_mat_q = true;
-  // By default, the fastest that this processor has.
-  std::optional<InstructionSet> instruction_set;
+  std::string instruction_set;  // Its name. By default, the fastest that this processor has.
 };
 
 // Fails if the processor lacks the instruction set that was asked for.

@@ -26,10 +26,10 @@ struct alignas(64) ActivationBlock {
   float scale;
   float sum;           // Of the rounded activations.
   float half_sums[2];  // The same for each 16 of them.
-  // Sums of the first two and of the last two of every four levels: the block's times -8, and
-  // each half's times -32.
-  int16_t offsets[2];
-  int16_t half_offsets[2][2];
+  // What centres weights that have such a middle level, in the instruction set's own form.
+  uint32_t offset_for_8;
+  uint32_t offset_for_128;
+  uint32_t offsets_for_32[2];  // For each half.
 };
 
 struct TokenSet {
@@ -94,7 +94,8 @@ inline constexpr int kMostTileElements = 128 * 128;
 static_assert(kTileRows * kMaxHeadSize <= kMostTileElements);
 
 // One KV head. In each page it has a tile of keys and then one of values. As f16, keys are
-// [element][position], so that a vector holds eight positions, and values are [position][element].
+// [element][position], so that a vector holds neighbouring positions, and values are
+// [position][element].
 struct CachedHead {
   std::byte* data;  // In page 0.
   int64_t page_bytes;
@@ -167,12 +168,21 @@ struct KernelTable {
   LogitLoops logits;
 };
 
+// Each is built only for its architecture, and needs the features that instruction_set.cc checks.
 namespace portable {
 const KernelTable& Kernels();
 }
-
 namespace avx2 {
-const KernelTable& Kernels();  // Only on x86-64. Needs AVX2, FMA and F16C.
+const KernelTable& Kernels();
+}
+namespace avx_vnni {
+const KernelTable& Kernels();
+}
+namespace avx512 {
+const KernelTable& Kernels();
+}
+namespace neon {
+const KernelTable& Kernels();
 }
 
 }  // namespace weft::cpu

@@ -1,7 +1,7 @@
 // A page's quantized keys or values of one head: words of signed levels, and then the scales.
 //
-// Keys are [word][position] and [block][position], so that a vector holds eight positions. Values
-// are [position][word] and [position][block].
+// Keys are [word][position] and [block][position], so that a vector holds neighbouring positions.
+// Values are [position][word] and [position][block].
 #pragma once
 
 #include <cstddef>
@@ -10,8 +10,7 @@
 
 namespace weft::cpu {
 
-// Eight elements take one word or two. They alternate between two, so that a vector of values is a
-// broadcast and a shift.
+// Eight elements take one word or two. They alternate between two.
 constexpr int WordsForEight(KvType type) { return static_cast<int>(type) / 4; }
 constexpr int WordOfLevel(KvType type, int element) {
   return element / 8 * WordsForEight(type) + element % WordsForEight(type);

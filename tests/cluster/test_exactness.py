@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import api
 from tests.support.processes import Processes, wait_until
+from tests.support.program import refusal_of
 from tests.support.tiny_model import ALL_TYPES, TinyModel, random_tokens
 
 # Attention splits its keys every 256, so the prompt crosses the ends of seven splits and decoding
@@ -47,6 +48,15 @@ def test_any_workers_and_threads(processes, model, alone, workers, threads):
     server = processes.serve(model, "--threads", threads, workers=workers)
     assert [worker.threads for worker in server.status().workers] == [threads] * workers
     api.assert_same(server.generate(SUBJECT), alone)
+
+
+def test_workers_with_different_instruction_sets(processes, model, alone):
+    refusal = refusal_of("worker", "--join", "127.0.0.1:1", "--instruction-set", "mmx")
+    sets = refusal.strip().split("it has ")[1].split(", ")
+    server = processes.expect(model, len(sets), "--ctx", 4096)
+    for name in sets:
+        processes.join(server.address, name, "--instruction-set", name)
+    api.assert_same(server.ready().generate(SUBJECT), alone)
 
 
 @pytest.mark.parametrize("chunk", [1, 2, 3, 5, 8, 9, 17, 33, 63, 65, 129, 513, 1700])

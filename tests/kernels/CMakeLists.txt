@@ -6,17 +6,31 @@ weft_test(kernels_test
 
 # An inline function that was compiled with AVX2 could be the copy that the linker keeps.
 # Sanitized builds inline less, and run only where they were built.
-if(TARGET weft_simd_avx2 AND NOT WEFT_SANITIZE)
-  add_test(NAME avx2_symbols_test
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${CMAKE_NM} weft::cpu::avx2::
-            $<TARGET_OBJECTS:weft_simd_avx2>
-    COMMAND_EXPAND_LISTS)
-endif()
+foreach(set avx2 avx_vnni avx512 neon)
+  if(TARGET weft_simd_${set} AND NOT WEFT_SANITIZE)
+    add_test(NAME ${set}_symbols_test
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${CMAKE_NM} weft::cpu::${set}::
+              $<TARGET_OBJECTS:weft_simd_${set}>
+      COMMAND_EXPAND_LISTS)
+  endif()
+endforeach()
 
 add_executable(codec_filter codec_filter.cc)
 target_link_libraries(codec_filter PRIVATE weft_quant)
 
 add_executable(kernels_benchmark kernels_benchmark.cc)
 target_link_libraries(kernels_benchmark PRIVATE weft_kernels benchmark::benchmark)
+foreach(set avx2 avx_vnni avx512 neon)
+  if(TARGET weft_simd_${set})
+    add_library(ceilings_${set} OBJECT ceilings.cc)
+    target_link_libraries(ceilings_${set} PRIVATE weft_base)
+    foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS)
+      set_property(TARGET ceilings_${set}
+                   PROPERTY ${property} $<TARGET_PROPERTY:weft_simd_${set},${property}>)
+    endforeach()
+    target_link_libraries(kernels_benchmark PRIVATE ceilings_${set})
+  endif()
+endforeach()
 
 add_subdirectory(cuda)
+add_subdirectory(sets)

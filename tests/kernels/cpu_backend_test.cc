@@ -22,6 +22,7 @@ TEST(CpuBackendTest, DecodesTheTypesThatAreCalledSupported) {
 
 TEST(CpuBackendTest, RefusesWhatItCannotRun) {
   EXPECT_ERROR(MakeCpuBackend({.threads = 0}), "0 threads");
+  EXPECT_ERROR(MakeCpuBackend({.instruction_set = "mmx"}), "no instruction set \"mmx\": it has ");
   const auto backend = Must(MakeCpuBackend({}));
   EXPECT_ERROR(backend->ReserveWorkspace({1, 32, 1, 1, 100}), "head size 100");
   EXPECT_ERROR(backend->ReserveWorkspace({1, 32, 1, 1, 264}), "head size 264");

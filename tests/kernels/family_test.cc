@@ -38,8 +38,7 @@ TEST(QuantizedCache, IsAnF16CacheOfRoundedElements) {
     std::fill(tokens.keys.Row(7), tokens.keys.Row(8), 0.0F);
     ExpectQuantizedToBeRoundedHalves(MakeReferenceBackend, tokens);
     ExpectQuantizedToBeRoundedHalves(CpuWith({.threads = 2}), tokens);
-    ExpectQuantizedToBeRoundedHalves(CpuWith({.instruction_set = InstructionSet::kPortable}),
-                                     tokens);
+    ExpectQuantizedToBeRoundedHalves(CpuWith({.instruction_set = kPortableSet}), tokens);
   }
 }
 

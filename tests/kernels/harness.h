@@ -39,9 +39,7 @@ inline std::unique_ptr<Backend> Cpu(const CpuOptions& options = {}) {
   return Reserved(Must(MakeCpuBackend(options)));
 }
 
-inline std::unique_ptr<Backend> PortableCpu() {
-  return Cpu({.instruction_set = InstructionSet::kPortable});
-}
+inline std::unique_ptr<Backend> PortableCpu() { return Cpu({.instruction_set = kPortableSet}); }
 
 // A matrix of NaNs between two regions of NaNs. Reading outside it spoils a result, and writing
 // outside it fails the test.

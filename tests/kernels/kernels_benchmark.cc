@@ -1,12 +1,20 @@
 // Times the CPU back end on one thread, in the shapes of a 1B model and of two mixtures of experts.
+//
+// usage: kernels_benchmark [Google Benchmark's flags] [INSTRUCTION_SET]
 
+#include <algorithm>
+#include <map>
 #include <numeric>
+#include <set>
 #include <string>
 
+#include "base/clock.h"
+#include "base/status.h"
 #include "base/units.h"
 #include "benchmark/benchmark.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/memory.h"
+#include "tests/kernels/ceilings.h"
 #include "tests/kernels/expert_inputs.h"
 
 namespace weft::testing {
@@ -29,8 +37,52 @@ struct MixtureShape {
 constexpr MixtureShape kMixtures[] = {{"1B-A400M", 1024, 512, 32}, {"30B-A3B", 2048, 768, 128}};
 constexpr int kUsed = 8;
 
+// The set that is being timed, and its rates a second.
+struct {
+  std::string instruction_set;
+  double byte_products = 0;
+  double float_products = 0;
+  double bytes = 0;
+} ceiling;
+
+template <typename Loop>
+double BestRate(Loop loop) {
+  double best = 0;
+  for (int run = 0; run < 20; ++run) {
+    const Time start = Clock::now();
+    const auto work = static_cast<double>(loop());
+    best = std::max(best, work / ToSeconds(Clock::now() - start));
+  }
+  return best;
+}
+
+bool MeasureCeilings(const std::string& set) {
+  const std::map<std::string, cpu::CeilingLoops (*)()> sets = {
+#if defined(__x86_64__)
+    {"avx2", cpu::avx2::Ceilings},
+    {"avx-vnni", cpu::avx_vnni::Ceilings},
+    {"avx512", cpu::avx512::Ceilings},
+#elif defined(__aarch64__)
+    {"neon", cpu::neon::Ceilings},
+#endif
+  };
+  if (!sets.contains(set) || !MakeCpuBackend({.instruction_set = set}).ok()) return false;
+  const cpu::CeilingLoops loops = sets.at(set)();
+  const Buffer buffer = cpu::MapHugePages(kBeyondCacheBytes).value();
+  const std::span memory(buffer.get(), kBeyondCacheBytes);
+  std::ranges::fill(memory, std::byte{1});
+  ceiling = {set, BestRate(loops.multiply_bytes), BestRate(loops.multiply_floats),
+             BestRate([&] { return loops.read(memory); })};
+  benchmark::AddCustomContext(
+      "ceilings",
+      fmt::format("{}: {:.1f} G int8 and {:.1f} G f32 multiply-adds/s, {:.1f} GB/s", set,
+                  ceiling.byte_products / 1e9, ceiling.float_products / 1e9, ceiling.bytes / 1e9));
+  return true;
+}
+
 std::unique_ptr<Backend> NewBackend(bool mul_mat_q = true) {
-  auto backend = MakeCpuBackend({.mul_mat_q = mul_mat_q}).value();
+  auto backend =
+      MakeCpuBackend({.mul_mat_q = mul_mat_q, .instruction_set = ceiling.instruction_set}).value();
   backend
       ->ReserveWorkspace({.rows = 512,
                           .input_columns = kInner,
@@ -55,9 +107,25 @@ struct Activations {
   Matrix view;
 };
 
-void ReportMultiplyAdds(benchmark::State& state, int64_t each_iteration) {
-  state.counters["multiply_adds"] = {static_cast<double>(each_iteration),
-                                     benchmark::Counter::kIsIterationInvariantRate};
+// Of each iteration.
+struct Work {
+  int64_t multiply_adds;
+  bool in_floats;
+  int64_t bytes;
+};
+
+template <typename Iteration>
+void Measure(benchmark::State& state, Work work, Iteration iterate) {
+  const Time start = Clock::now();
+  int64_t done = 0;
+  for ([[maybe_unused]] auto iteration : state) iterate(done++);
+  const double rate = static_cast<double>(done) / ToSeconds(Clock::now() - start);
+  const double products = rate * static_cast<double>(work.multiply_adds);
+  const double bytes = rate * static_cast<double>(work.bytes);
+  state.SetLabel(fmt::format(
+      "{:6.1f} G/s, {:3.0f}% of the {} peak; {:5.1f} GB/s, {:3.0f}% of bandwidth", products / 1e9,
+      100 * products / (work.in_floats ? ceiling.float_products : ceiling.byte_products),
+      work.in_floats ? " f32" : "int8", bytes / 1e9, 100 * bytes / ceiling.bytes));
 }
 
 // Goes round enough matrices that each comes from main memory, as a model's do.
@@ -73,12 +141,11 @@ void MatMul(benchmark::State& state, TensorType type, bool mul_mat_q) {
   }
   const Activations input(tokens, kWidth);
   const Activations output(tokens, kInner);
-  size_t next = 0;
-  for ([[maybe_unused]] auto iteration : state) {
-    backend->MatMul({input.view}, {{Product{&matrices[next++ % matrices.size()], output.view}}});
-  }
-  state.SetBytesProcessed(state.iterations() * bytes);
-  ReportMultiplyAdds(state, tokens * kInner * kWidth);
+  const Work work = {tokens * kInner * kWidth, !mul_mat_q || Describe(type).block_size == 1,
+                     kInner * RowBytes(type, kWidth)};
+  Measure(state, work, [&](int64_t i) {
+    backend->MatMul({input.view}, {{Product{&matrices[i % matrices.size()], output.view}}});
+  });
 }
 
 void Load(benchmark::State& state, TensorType type) {
@@ -107,14 +174,13 @@ void Attention(benchmark::State& state) {
   for (int64_t i = 0; i < layers; ++i) backend->Upload(layer, memory.get() + i * layer_bytes);
   const Activations queries(tokens, kWidth);
   const Activations output(tokens, kWidth);
-  int64_t next = 0;
-  for ([[maybe_unused]] auto iteration : state) {
-    cache.data = memory.get() + next++ % layers * layer_bytes;
+  const Work work = {2 * kWidth * tokens * (context - (tokens - 1) / 2), true, layer_bytes};
+  Measure(state, work, [&](int64_t i) {
+    cache.data = memory.get() + i % layers * layer_bytes;
     const SequenceRows batch[] = {{0, tokens, context - tokens, pages}};
     backend->SetBatch(batch);
     backend->Attention(queries.view, cache, {.scale = 0.125F}, output.view);
-  }
-  ReportMultiplyAdds(state, 2 * kWidth * tokens * (context - (tokens - 1) / 2));
+  });
 }
 
 // With a skew, the most popular expert is chosen e^skew times as readily as the least.
@@ -138,13 +204,17 @@ void Experts(benchmark::State& state, MixtureShape shape, TensorType type) {
   const Activations input(tokens, shape.width);
   const Activations inner(tokens * kUsed, shape.inner);
   const Activations outputs(tokens * kUsed, shape.width);
-  int64_t next = 0;
-  for ([[maybe_unused]] auto iteration : state) {
-    backend->RunExperts(input.view, routes.view(next % kSteps * tokens, tokens),
-                        layers[next % layers.size()], inner.view, outputs.view);
-    ++next;
+  int64_t experts_read = 0;
+  for (int step = 0; step < kSteps; ++step) {
+    const Routes chosen = routes.view(step * tokens, tokens);
+    experts_read += std::ssize(std::set(chosen.experts, chosen.experts + chosen.choices()));
   }
-  ReportMultiplyAdds(state, tokens * kUsed * 3 * shape.inner * shape.width);
+  const Work work = {tokens * kUsed * 3 * shape.inner * shape.width, false,
+                     layer_bytes * experts_read / (kSteps * shape.experts)};
+  Measure(state, work, [&](int64_t i) {
+    backend->RunExperts(input.view, routes.view(i % kSteps * tokens, tokens),
+                        layers[i % layers.size()], inner.view, outputs.view);
+  });
 }
 
 // All of a mixture but its experts: the F32 router, Route and MixExperts.
@@ -199,6 +269,11 @@ void Register() {
 int main(int argc, char** argv) {
   weft::testing::Register();
   benchmark::Initialize(&argc, argv);
+  const std::string set(argc > 1 ? argv[1] : weft::UsableInstructionSets().front().name);
+  if (argc > 2 || !weft::testing::MeasureCeilings(set)) {
+    fmt::print(stderr, "\"{}\" is no flag, and no vector instruction set of this processor\n", set);
+    return 2;
+  }
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
 }

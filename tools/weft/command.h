@@ -47,7 +47,9 @@ inline constexpr char kTryAgain[] = "try_again";
 
 inline const Address kDefaultServer = {"127.0.0.1", 7070};
 inline constexpr char kPortableKernelsHelp[] =
-    "Do without the kernels for Hopper or AVX2; the results are the same";
+    "Do without the kernels for Hopper or this CPU; the results are the same";
+inline constexpr char kInstructionSetHelp[] =
+    "avx512, avx-vnni, avx2, neon or portable (default: the fastest that the CPU has)";
 inline constexpr char kModelHelp[] = "A GGUF file, a checkpoint folder, or hf:OWNER/REPO[:QUANT]";
 
 }  // namespace weft

@@ -45,6 +45,7 @@ void LocalWorkerOptions::Declare(Flags& flags) {
   flags.Parsed("--device", "KIND", devices, ParseLocalDevices,
                "For local workers: cpu, cuda, or auto for GPUs if there are any (default)");
   flags.Switch("--portable-kernels", portable_kernels, kPortableKernelsHelp);
+  flags.Text("--instruction-set", "NAME", instruction_set, kInstructionSetHelp);
   flags.Count("--threads", threads, 1, kMostThreads,
               "For each local worker (default: a share of the cores)");
   flags.Parsed("--memory", "SIZE", memory_bytes, ParseBytes,
@@ -97,6 +98,9 @@ absl::Status LocalWorkers::Start(const LocalWorkerOptions& options,
       arguments.push_back(fmt::format("--host-memory={}", *options.host_memory_bytes));
     }
     if (options.portable_kernels) arguments.emplace_back("--portable-kernels");
+    if (!options.instruction_set.empty()) {
+      arguments.push_back("--instruction-set=" + options.instruction_set);
+    }
     WEFT_ASSIGN_OR_RETURN(const pid_t pid, Spawn(arguments));
     children_.push_back({name, std::move(arguments), pid});
   }

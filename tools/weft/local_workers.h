@@ -21,6 +21,7 @@ struct LocalWorkerOptions {
   LocalDevices devices = LocalDevices::kAuto;  // The GPUs, if there are any.
   std::optional<int> count;                    // By default, one for each device.
   bool portable_kernels = false;
+  std::string instruction_set;
   // Zero gives each worker an equal share of what there is.
   int threads = 0;
   int64_t memory_bytes = 0;

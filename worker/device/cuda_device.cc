@@ -111,7 +111,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal, const Device
                   {.gpu = true, .threads = options.threads},
                   WithoutLibraryReserve(free_bytes / options.sharers),
                   HostMemoryForExperts(gpus * options.sharers),
-                  options.portable_kernels},
+                  options.CpuKernels()},
       gpu, CudaOptions{.product_path = path, .attention_path = path, .threads = options.threads});
 }
 

@@ -16,7 +16,7 @@ class HostDevice final : public Device {
       : Device({.name = options.name,
                 .processor = {.threads = options.threads},
                 .memory_bytes = AvailableMemoryBytes() / options.sharers,
-                .portable_kernels = options.portable_kernels}) {}
+                .instruction_set = options.CpuKernels()}) {}
 
   absl::Status Prepare(const ModelSpec&) override { return absl::OkStatus(); }
 
@@ -35,13 +35,17 @@ class HostDevice final : public Device {
 
 }  // namespace
 
+std::string DeviceOptions::CpuKernels() const {
+  if (!instruction_set.empty()) return instruction_set;
+  return portable_kernels ? kPortableSet : std::string(UsableInstructionSets().front().name);
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> Device::MakeHostBackend(bool mul_mat_q) const {
-  CpuOptions options = {.threads = facts_.processor.threads, .mul_mat_q = mul_mat_q};
-  if (facts_.portable_kernels) options.instruction_set = InstructionSet::kPortable;
-  return MakeCpuBackend(options);
+  return MakeCpuBackend({facts_.processor.threads, mul_mat_q, facts_.instruction_set});
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const DeviceOptions& options) {
+  WEFT_RETURN_IF_ERROR(MakeCpuBackend({.instruction_set = options.instruction_set}).status());
   const std::string& name = options.name;
   if (name == "cpu" || name == "reference") return std::make_unique<HostDevice>(options);
   int ordinal = 0;

@@ -17,7 +17,10 @@ struct DeviceOptions {
   std::string name = "cpu";  // Or "cuda:N", or "reference".
   int threads = 1;
   bool portable_kernels = false;  // In place of those for this processor or card.
+  std::string instruction_set;    // The CPU's. By default, its fastest.
   int sharers = 1;                // How many workers are about to divide its free memory.
+
+  std::string CpuKernels() const;
 };
 
 struct DeviceFacts {
@@ -27,7 +30,7 @@ struct DeviceFacts {
   Processor processor;
   int64_t memory_bytes = 0;       // This worker's share of what a plan may use.
   int64_t host_memory_bytes = 0;  // A GPU's only: the same, for experts.
-  bool portable_kernels = false;
+  std::string instruction_set;
 };
 
 // One thread at a time uses it.

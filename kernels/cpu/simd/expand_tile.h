@@ -44,23 +44,29 @@ void ExpandKeys(const std::byte* tile, int size, int slots, Float16* keys) {
   }
 }
 
+// The levels of kLanes elements from kFirst on, each in its lane's highest bits.
+template <KvType kType, int kFirst>
+WEFT_INLINE Words SpreadLevels(const std::byte* words) {
+  // It reads on into later levels, or the tile's scales.
+  const auto packed = Load<Words>(words);
+  const Words spread =
+      Shuffle(packed, packed, [](int lane) { return WordOfLevel(kType, kFirst + lane); });
+  return spread << FromLanes<Words>([](int lane) { return ShiftToTop<kType>(kFirst + lane); });
+}
+
+// It may write on into the next position.
 template <KvType kType>
 void ExpandValues(const std::byte* tile, int size, int slots, Float16* values) {
-  using Pairs = uint64_t __attribute__((vector_size(32)));
-  constexpr Words kShifts = {ShiftToTop<kType>(0), ShiftToTop<kType>(1), ShiftToTop<kType>(2),
-                             ShiftToTop<kType>(3), ShiftToTop<kType>(4), ShiftToTop<kType>(5),
-                             ShiftToTop<kType>(6), ShiftToTop<kType>(7)};
   const std::byte* scales = tile + kPageTokens * KvElementBytes(kType, size);
-  for (int slot = 0; slot < slots; ++slot) {
+  for (int slot = 0; slot < slots; ++slot, tile += KvElementBytes(kType, size), values += size) {
     for (int first = 0; first < size; first += kKvBlockSize, scales += sizeof(Float16)) {
       const Floats scale = FromFloat16(Halves{} + Load<uint16_t>(scales));
-      for (int left = std::min(kKvBlockSize, size - first); left > 0; left -= 8) {
-        const Words levels = WordsForEight(kType) == 1
-                                 ? BroadcastWord(tile)
-                                 : reinterpret_cast<Words>(Pairs{} + Load<uint64_t>(tile));
-        Store(ScaleLevels<kType>(levels << kShifts, scale), values);
-        tile += KvElementBytes(kType, 8);
-        values += 8;
+      for (int i = first; i < std::min(first + kKvBlockSize, size); i += std::max(kLanes, 8)) {
+        const std::byte* words = tile + KvElementBytes(kType, i);
+        Store(ScaleLevels<kType>(SpreadLevels<kType, 0>(words), scale), values + i);
+        if constexpr (kLanes == 4) {
+          Store(ScaleLevels<kType>(SpreadLevels<kType, 4>(words), scale), values + i + 4);
+        }
       }
     }
   }

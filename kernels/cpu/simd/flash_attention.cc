@@ -45,6 +45,11 @@ int FirstRowFrom(const QueryTile& tile, int64_t position) {
   return static_cast<int>(std::clamp<int64_t>(row, 0, tile.rows));
 }
 
+// How many lanes of the vector at element `i` are inside a head.
+WEFT_INLINE int Left(int size, int i) {
+  return kLanes <= kHeadSizeMultiple || size - i >= kLanes ? kLanes : kHeadSizeMultiple;
+}
+
 // Of a tile's rows, or of a page's keys.
 struct Range {
   int first;
@@ -71,7 +76,7 @@ WEFT_INLINE Floats Score(const AttentionScores& rule, Range keys, float* scores)
     Floats score = Fma(dot, Broadcast(scale), dot * 0);
     if (cap != 0) score = cap * Tanh(score / cap);
     if (i < keys.first || keys.end - i < kLanes) {
-      const Ints key = Ints{0, 1, 2, 3, 4, 5, 6, 7} + i;
+      const Ints key = FromLanes<Ints>([](int lane) { return lane; }) + i;
       const Ints seen = (key >= keys.first) & (key < keys.end);
       score = seen ? score : Broadcast(kMinusInfinity);
     }
@@ -81,16 +86,20 @@ WEFT_INLINE Floats Score(const AttentionScores& rule, Range keys, float* scores)
   return MaxOfLanes(largest);
 }
 
-// Turns scores into weights, and adds them to `totals`.
-WEFT_INLINE Floats Weigh(float maximum, int keys, float* scores, Floats totals) {
+// Turns scores into weights, and adds them to `earlier` times `factor`.
+WEFT_INLINE SumInParts Weigh(float maximum, int keys, float* scores, SumInParts earlier,
+                             Floats factor) {
+  SumInParts total;
+  WEFT_UNROLL
+  for (int i = 0; i < kStrips; ++i) total.strips[i] = earlier.strips[i] * factor;
   WEFT_UNROLL
   for (int i = 0; i < kPageTokens; i += kLanes) {
     if (i >= keys) break;
     const Floats weight = Exp(LoadFloats(scores + i) - maximum);
-    totals += weight;
+    total.Parts(i) += weight;
     Store(weight, scores + i);
   }
-  return totals;
+  return total;
 }
 
 // One step of the online softmax for some rows, each over the keys in `keys_seen(row)`: it
@@ -99,7 +108,7 @@ WEFT_INLINE Floats Weigh(float maximum, int keys, float* scores, Floats totals) 
 // chains of dependencies overlap.
 template <typename KeysSeen>
 void SoftmaxStep(const QueryTile& tile, Range rows, KeysSeen keys_seen, AttentionScratch& scratch,
-                 Floats* totals, PartialAttention& partial) {
+                 SumInParts* totals, PartialAttention& partial) {
   const int size = tile.head.size;
   float decay[kTileRows] = {};
   for (int row = rows.first; row < rows.end; ++row) {
@@ -113,9 +122,11 @@ void SoftmaxStep(const QueryTile& tile, Range rows, KeysSeen keys_seen, Attentio
   for (int row = rows.first; row < rows.end; ++row) {
     const Floats factor = Broadcast(decay[row - rows.first]);
     float* values = partial.values + row * size;
-    for (int i = 0; i < size; i += kLanes) Store(LoadFloats(values + i) * factor, values + i);
+    for (int i = 0; i < size; i += kLanes) {
+      StoreUpTo(Left(size, i), LoadUpTo(Left(size, i), values + i) * factor, values + i);
+    }
     totals[row] = Weigh(partial.maximum[row], keys_seen(row).end, scratch.scores[row - rows.first],
-                        totals[row] * factor);
+                        totals[row], factor);
   }
 }
 
@@ -153,7 +164,7 @@ Page Read(const QueryTile& tile, int row, int64_t start, AttentionScratch& scrat
 // For up to kTileRows rows, which all see some of the page. Reading its keys prefetches its values,
 // and reading those prefetches the next page.
 void AttendPage(const QueryTile& tile, Range rows, const Page& page, AttentionScratch& scratch,
-                Floats* totals, PartialAttention& partial) {
+                SumInParts* totals, PartialAttention& partial) {
   const int size = tile.head.size;
   const int64_t start = page.start;
   const auto [first, end] = rows;
@@ -203,8 +214,8 @@ void AttendPage(const QueryTile& tile, Range rows, const Page& page, AttentionSc
 }
 
 // Neighbours that have the same page at `start` read it together.
-void AttendPages(const QueryTile& tile, int64_t start, AttentionScratch& scratch, Floats* totals,
-                 PartialAttention& partial) {
+void AttendPages(const QueryTile& tile, int64_t start, AttentionScratch& scratch,
+                 SumInParts* totals, PartialAttention& partial) {
   const Range rows = RowsSeeing(tile, start, kPageTokens);
   for (int first = rows.first, end; first < rows.end; first = end) {
     end = tile.siblings ? first + 1 : rows.end;
@@ -222,10 +233,10 @@ void Cache(const float* key, const float* value, int32_t page, int slot, const C
   Float16* keys = reinterpret_cast<Float16*>(head.Keys(page)) + slot;
   Float16* values = reinterpret_cast<Float16*>(head.Values(page)) + slot * head.size;
   for (int i = 0; i < head.size; i += kLanes) {
-    const Halves rounded = ToFloat16(LoadFloats(key + i));
-    WEFT_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) keys[(i + lane) * kPageTokens].bits = rounded[lane];
-    Store(ToFloat16(LoadFloats(value + i)), values + i);
+    const int count = Left(head.size, i);
+    const Halves rounded = ToFloat16(LoadUpTo(count, key + i));
+    for (int lane = 0; lane < count; ++lane) keys[(i + lane) * kPageTokens].bits = rounded[lane];
+    StoreUpTo(count, ToFloat16(LoadUpTo(count, value + i)), values + i);
   }
 }
 
@@ -235,19 +246,19 @@ void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
   const int64_t start = split * kSplitKeys;
   const int64_t end = std::min(start + kSplitKeys, PositionOf(tile, tile.rows - 1) + 1);
   const Range rows = split == 0 ? Range{0, tile.rows} : RowsSeeing(tile, start, kSplitKeys);
-  Floats totals[kMostSiblingRows];  // Lane i sums the weights of keys i, i + kLanes and so on.
+  SumInParts totals[kMostSiblingRows];
   for (int row = rows.first; row < rows.end; ++row) {
     std::memcpy(scratch.queries + row * size, tile.queries + OffsetOf(tile, row),
                 size * sizeof(float));
     std::memset(partial.values + row * size, 0, size * sizeof(float));
     partial.maximum[row] = kMinusInfinity;
-    totals[row] = Floats{};
+    totals[row] = {};
   }
   const int64_t first_page = std::max(start, WindowStart(tile, 0) / kPageTokens * kPageTokens);
   for (int64_t page = first_page; page < end; page += kPageTokens) {
     AttendPages(tile, page, scratch, totals, partial);
   }
-  for (int row = rows.first; row < rows.end; ++row) partial.total[row] = SumOfLanes(totals[row]);
+  for (int row = rows.first; row < rows.end; ++row) partial.total[row] = totals[row].Total();
 }
 
 void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial,
@@ -260,9 +271,11 @@ void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial
     const Floats later = Exp(Broadcast(partial.maximum[row] - maximum));
     merged.maximum[row] = maximum;
     merged.total[row] = merged.total[row] * earlier[0] + partial.total[row] * later[0];
-    for (int i = row * size; i < (row + 1) * size; i += kLanes) {
-      Store(LoadFloats(merged.values + i) * earlier + LoadFloats(partial.values + i) * later,
-            merged.values + i);
+    for (int i = 0; i < size; i += kLanes) {
+      const int count = Left(size, i);
+      float* sum = merged.values + row * size + i;
+      const Floats added = LoadUpTo(count, partial.values + row * size + i) * later;
+      StoreUpTo(count, LoadUpTo(count, sum) * earlier + added, sum);
     }
   }
 }
@@ -272,7 +285,8 @@ void Normalize(const QueryTile& tile, const PartialAttention& merged) {
   for (int row = 0; row < tile.rows; ++row) {
     float* output = tile.output + OffsetOf(tile, row);
     for (int i = 0; i < size; i += kLanes) {
-      Store(LoadFloats(merged.values + row * size + i) / merged.total[row], output + i);
+      const Floats sum = LoadUpTo(Left(size, i), merged.values + row * size + i);
+      StoreUpTo(Left(size, i), sum / merged.total[row], output + i);
     }
   }
 }

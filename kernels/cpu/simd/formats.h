@@ -14,7 +14,7 @@
 namespace weft::cpu::WEFT_ISA {
 
 inline constexpr Scheme kFourBitsWithMinimum = {.run = 8, .minimums = 1};
-inline constexpr Scheme kFiveBitsWithMinimum = {.run = 4, .minimums = 1, .tile_tokens = 3};
+inline constexpr Scheme kFiveBitsWithMinimum = {.run = 4, .minimums = 1};
 
 // `count` bits of each byte, moved from bit `from` to bit `to`.
 WEFT_INLINE Words ByteBits(Words bytes, int from, int count, int to = 0) {
@@ -77,7 +77,7 @@ struct Q8_0 {
   static constexpr auto kPack = Interleave<Block, offsetof(Block, levels)>;
 
   static WEFT_INLINE Words Levels(StripReader strip, int, int quad) {
-    return strip.Word(offsetof(Block, levels), quad);
+    return AsSignedLevels(strip.Word(offsetof(Block, levels), quad));
   }
 
   static WEFT_INLINE Scales ScalesOf(StripReader strip, int) {

@@ -17,12 +17,14 @@ struct Strided {
   Strided From(int64_t row, int64_t column) const { return {Row(row) + column, stride}; }
 };
 
-// c[rows][width] = a[rows][depth] * b[depth][width], or c += that. `width` is a multiple of kLanes.
+// c[rows][width] = a[rows][depth] * b[depth][width], or c += that.
 //
 // Each output is one chain of fused multiply-adds in order of depth, so its bits depend neither on
 // the tiling nor on how calls divide the depth.
 template <typename Element>
 struct Gemm {
+  static constexpr int kWidthMultiple = kLanes < 8 ? kLanes : 8;
+
   Strided<const float> a;
   Strided<const Element> b;
   Strided<float> c;
@@ -33,44 +35,60 @@ struct Gemm {
   int64_t lookahead = 0;  // From an element of b to one that is wanted soon, which is prefetched.
 
   void Run() const {
+    constexpr int kAcross = kRegisters / 8;
     int row = 0;
-    // Eight rows go as four and four: two alone would wait on their own additions.
-    for (; rows - row > 8 || rows - row == 6; row += 6) Rows<6, 2>(row);
-    for (; rows - row >= 4; row += 4) Rows<4, 2>(row);
-    if (rows - row == 3) Rows<3, 2>(row);
+    // Fewer chains than eight would wait on their own additions.
+    if constexpr (kStrips == 1) {
+      for (; width == kLanes && rows - row >= 12; row += 12) Rows<12, 1>(row);
+    }
+    for (; rows - row > 8 || rows - row == 6; row += 6) Rows<6, kAcross>(row);
+    for (; rows - row >= 4; row += 4) Rows<4, kAcross>(row);
+    if (rows - row == 3) Rows<3, kAcross>(row);
     if (rows - row == 2) Rows<2, 4>(row);
     if (rows - row == 1) Rows<1, 8>(row);
   }
 
  private:
-  static WEFT_INLINE Floats Widen(const float* from) { return LoadFloats(from); }
-  static WEFT_INLINE Floats Widen(const Float16* from) { return FromFloat16(Load<Halves>(from)); }
-  static WEFT_INLINE Floats Widen(const BFloat16* from) {
-    return reinterpret_cast<Floats>(ZeroExtend(Load<Halves>(from)) << 16);
+  static WEFT_INLINE Floats Widen(int count, const float* from) { return LoadUpTo(count, from); }
+  static WEFT_INLINE Floats Widen(int count, const Float16* from) {
+    return FromFloat16(LoadUpTo<Halves>(count, from));
+  }
+  static WEFT_INLINE Floats Widen(int count, const BFloat16* from) {
+    return reinterpret_cast<Floats>(ZeroExtend(LoadUpTo<Halves>(count, from)) << 16);
   }
 
   template <int kRows, int kVectors>
   void Rows(int row, int column = 0) const {
     for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
-      Tile<kRows, kVectors>(a.From(row, 0), b.From(0, column), c.From(row, column));
+      Tile<kRows, kVectors>(row, column);
     }
-    if constexpr (kVectors > 1) Rows<kRows, kVectors / 2>(row, column);
+    if constexpr (kVectors > 1) {
+      Rows<kRows, kVectors / 2>(row, column);
+    } else if constexpr (kLanes > kWidthMultiple) {
+      if (column < width) Tile<kRows, 1, kWidthMultiple>(row, column);
+    }
   }
 
-  template <int kRows, int kVectors>
-  void Tile(Strided<const float> left, Strided<const Element> right, Strided<float> out) const {
+  // Of each vector, only the first kCount lanes are wanted.
+  template <int kRows, int kVectors, int kCount = kLanes>
+  void Tile(int row, int column) const {
+    const Strided<const float> left = a.From(row, 0);
+    const Strided<const Element> right = b.From(0, column);
+    const Strided<float> out = c.From(row, column);
     Floats sums[kRows][kVectors];
     WEFT_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
       const float* sum = out.Row(i / kVectors) + i % kVectors * kLanes;
-      sums[i / kVectors][i % kVectors] = accumulate ? LoadFloats(sum) : Floats{};
+      sums[i / kVectors][i % kVectors] = accumulate ? LoadUpTo(kCount, sum) : Floats{};
     }
     for (int64_t k = 0; k < depth; ++k) {
-      __builtin_prefetch(right.Row(k) + lookahead);
-      if (kVectors > 4) __builtin_prefetch(right.Row(k) + lookahead + 4 * kLanes);
+      WEFT_UNROLL
+      for (int i = 0; i < kVectors * kLanes; i += 32) {
+        __builtin_prefetch(right.Row(k) + lookahead + i);
+      }
       Floats columns[kVectors];
       WEFT_UNROLL
-      for (int v = 0; v < kVectors; ++v) columns[v] = Widen(right.Row(k) + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) columns[v] = Widen(kCount, right.Row(k) + v * kLanes);
       WEFT_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Floats factor = Broadcast(left.Row(r)[k]);
@@ -80,7 +98,8 @@ struct Gemm {
     }
     WEFT_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
-      Store(sums[i / kVectors][i % kVectors], out.Row(i / kVectors) + i % kVectors * kLanes);
+      StoreUpTo(kCount, sums[i / kVectors][i % kVectors],
+                out.Row(i / kVectors) + i % kVectors * kLanes);
     }
   }
 };

@@ -2,7 +2,7 @@
 //
 // A block is cut into units of four bytes, or two for a 16-bit float. The unit at `offset` in row
 // r's block moves to kPanelRows * offset + r * its size. So one vector load fetches the same unit
-// of eight rows, a strip, and each lane works for one output. No bit is added or lost.
+// of a strip of rows, and each lane works for one output. No bit is added or lost.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@
 
 namespace weft::cpu::WEFT_ISA {
 
-inline constexpr int kStrips = kPanelRows / kLanes;
+static_assert(kPanelRows == kStrips * kLanes);
 
 // How far ahead to ask for weights. Hardware prefetchers fall behind a loop that also computes.
 inline constexpr int kPrefetchBytes = 2048;

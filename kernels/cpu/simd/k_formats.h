@@ -13,8 +13,7 @@
 
 namespace weft::cpu::WEFT_ISA {
 
-inline constexpr Scheme kSignedHalves = {
-    .run = 4, .middle = 32, .has_multipliers = true, .tile_tokens = 3};
+inline constexpr Scheme kSignedHalves = {.run = 4, .middle = 32, .has_multipliers = true};
 
 // `count` bits of each lane, from bit `first` on.
 WEFT_INLINE Ints Bits(Words words, int first, int count) {
@@ -26,15 +25,9 @@ WEFT_INLINE Ints BitsOfByte(StripReader strip, size_t field, int index, int firs
   return Bits(strip.Word(field, index / 4), index % 4 * 8 + first, count);
 }
 
-WEFT_INLINE Shorts Twice(Ints values) {
-  const auto words = reinterpret_cast<Words>(values);
-  return reinterpret_cast<Shorts>((words & 0xFFFF) | (words << 16));
-}
-
 struct Q2_K {
   using Block = quant::Q2_K;
-  static constexpr Scheme kScheme = {
-      .run = 4, .minimums = 2, .has_multipliers = true, .tile_tokens = 3};
+  static constexpr Scheme kScheme = {.run = 4, .minimums = 2, .has_multipliers = true};
   static constexpr auto kPack = Interleave<Block, 0, offsetof(Block, scale)>;
 
   static WEFT_INLINE Scales ScalesOf(StripReader strip, int group) {
@@ -43,7 +36,7 @@ struct Q2_K {
     WEFT_UNROLL
     for (int half = 0; half < 2; ++half) {
       constexpr size_t kField = offsetof(Block, groups);
-      scales.multipliers[half] = Twice(BitsOfByte(strip, kField, 2 * group + half, 0, 4));
+      scales.multipliers[half] = AsMultipliers(BitsOfByte(strip, kField, 2 * group + half, 0, 4));
       scales.minimums[half] = -strip.Half(offsetof(Block, minimum_scale)) *
                               ToFloats(BitsOfByte(strip, kField, 2 * group + half, 4, 4));
     }
@@ -70,7 +63,7 @@ struct Q3_K {
       const int i = 2 * group + half;
       const Ints low = BitsOfByte(strip, offsetof(Block, group_low), i % 8, i / 8 * 4, 4);
       const Ints high = BitsOfByte(strip, offsetof(Block, group_high), i % 4, i / 4 * 2, 2);
-      scales.multipliers[half] = Twice((low | (high << 4)) - 32);
+      scales.multipliers[half] = AsMultipliers((low | (high << 4)) - 32);
     }
     return scales;
   }
@@ -130,7 +123,7 @@ struct Q6_K {
     for (int half = 0; half < 2; ++half) {
       const int i = 2 * group + half;
       const Words on_top = strip.Word(offsetof(Block, groups), i / 4) << (24 - i % 4 * 8);
-      scales.multipliers[half] = Twice(reinterpret_cast<Ints>(on_top) >> 24);
+      scales.multipliers[half] = AsMultipliers(reinterpret_cast<Ints>(on_top) >> 24);
     }
     return scales;
   }

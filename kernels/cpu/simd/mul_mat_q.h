@@ -7,21 +7,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/cpu/kernel_table.h"
+#include "kernels/cpu/simd/dots.h"
 #include "kernels/cpu/simd/interleave.h"
-#include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu::WEFT_ISA {
-
-inline constexpr int kQuads = ActivationBlock::kSize / 4;
-
-// In a group of a strip, weight = scale * multiplier * (level - middle) + minimum.
-struct Scales {
-  Floats scale;
-  Floats minimums[2];     // For the whole group, or for each half.
-  Shorts multipliers[2];  // For each half, twice in each lane.
-};
 
 // A group of a panel, unpacked.
 struct Group {
@@ -44,62 +36,6 @@ struct PackedGroup {
   WEFT_INLINE Scales ScalesOf(int strip) const { return Format::ScalesOf({block, strip}, index); }
 };
 
-// Which parts of Scales a format has, and how long its products can be summed in int16. Each quad
-// adds two products to an int16, and activations reach 127, so run * |level - middle| must be at
-// most 128.
-struct Scheme {
-  int run;         // In quads.
-  int middle = 0;  // The level that stands for zero: 8 or 16 in a run of 8, or 32 in a run of 4.
-  int minimums = 0;
-  bool has_multipliers = false;
-
-  bool is_signed = false;
-  int tile_tokens = 4;  // As many as the registers hold.
-};
-
-// What a run starts from, so that it ends as if its levels were centred. It may wrap on the way.
-template <int kMiddle>
-WEFT_INLINE Shorts MiddleOffset(const ActivationBlock& block, int half) {
-  if (kMiddle == 32) return reinterpret_cast<Shorts>(BroadcastWord(block.half_offsets[half]));
-  return reinterpret_cast<Shorts>(BroadcastWord(block.offsets)) * uint16_t{kMiddle / 8};
-}
-
-// The exact dot products of a group with kTokens blocks.
-template <Scheme kScheme, int kTokens, typename AnyGroup>
-WEFT_INLINE void DotGroup(const AnyGroup& group, const ActivationBlock* blocks,
-                          Ints (&dots)[kTokens][kStrips]) {
-  Shorts runs[kTokens][kStrips];
-  WEFT_UNROLL
-  for (int quad = 0; quad < kQuads; ++quad) {
-    const int half = 2 * quad / kQuads;
-    WEFT_UNROLL
-    for (int token = 0; token < kTokens; ++token) {
-      const Words activations = BroadcastWord(&blocks[token].levels[4 * quad]);
-      WEFT_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) {
-        // The instruction wants one side unsigned. Adding 128 would make it saturate, so signed
-        // weights hand their signs to the activations.
-        const Words levels = group.Levels(strip, quad);
-        Shorts run = kScheme.is_signed ? DotBytePairs(ApplyByteSigns(levels, levels),
-                                                      ApplyByteSigns(activations, levels))
-                                       : DotBytePairs(levels, activations);
-        if (quad % kScheme.run != 0) {
-          run += runs[token][strip];
-        } else if (kScheme.middle != 0) {
-          run += MiddleOffset<kScheme.middle>(blocks[token], half);
-        }
-        if ((quad + 1) % kScheme.run != 0) {
-          runs[token][strip] = InRegister(run);
-          continue;
-        }
-        const Ints wide = DotShortPairs(
-            run, kScheme.has_multipliers ? group.ScalesOf(strip).multipliers[half] : Shorts{} + 1);
-        dots[token][strip] = InRegister(quad < kScheme.run ? wide : dots[token][strip] + wide);
-      }
-    }
-  }
-}
-
 template <Scheme kScheme>
 WEFT_INLINE Floats AddScaled(Ints dot, const Scales& scales, const ActivationBlock& block,
                              Floats sum) {
@@ -114,11 +50,11 @@ WEFT_INLINE Floats AddScaled(Ints dot, const Scales& scales, const ActivationBlo
 
 // Adds a panel's group to the sums of all tokens. The integers need the registers, so the f32 sums
 // live in the L1 cache.
-template <Scheme kScheme, int kTokens = kScheme.tile_tokens>
+template <Scheme kScheme, int kTokens = TileTokens(kScheme)>
 WEFT_INLINE void AddGroup(const Group& group, const ActivationBlock* blocks, int tokens,
                           float* sums) {
   for (; tokens >= kTokens; tokens -= kTokens, blocks += kTokens, sums += kTokens * kPanelRows) {
-    Ints dots[kTokens][kStrips];
+    Ints dots[kTokens][kStrips] = {};
     DotGroup<kScheme>(group, blocks, dots);
     WEFT_UNROLL
     for (int token = 0; token < kTokens; ++token) {
@@ -140,8 +76,10 @@ WEFT_INLINE void AddGroup(const Group& group, const ActivationBlock* blocks, int
 
 // `index` counts a row's groups. One copy of the code serves every format with this scheme.
 template <Scheme kScheme>
-[[gnu::noinline]] void AddGroupToAll(const Group& group, const QuantizedPass& pass, int64_t index,
-                                     PanelSums& sums) {
+[[gnu::noinline]] void AddGroupToAll(const Group& unpacked, const QuantizedPass& pass,
+                                     int64_t index, PanelSums& sums) {
+  // Where a group fits the registers, a copy is what lets it stay there while sums are stored.
+  const std::conditional_t<kStrips == 1, Group, const Group&> group = unpacked;
   AddGroup<kScheme>(group, pass.blocks + index * pass.tokens, pass.tokens,
                     reinterpret_cast<float*>(&sums));
   for (int word = 0; word * 64 < pass.tokens; ++word) {
@@ -200,7 +138,7 @@ class MulMatQ {
 
   static WEFT_INLINE void AddToOne(PackedGroup<Format> group, const ActivationBlock& block,
                                    Floats (&totals)[kStrips]) {
-    Ints dots[1][kStrips];
+    Ints dots[1][kStrips] = {};
     DotGroup<kScheme>(group, &block, dots);
     WEFT_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {

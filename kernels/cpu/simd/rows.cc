@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/simd/dots.h"
 #include "kernels/cpu/simd/kernels.h"
-#include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu::WEFT_ISA {
 namespace {
@@ -13,41 +13,44 @@ namespace {
 constexpr float kCoarseRatio = 2.5F;
 
 void QuantizeBlock(const float* values, ActivationBlock& block) {
+  constexpr int kVectors = ActivationBlock::kSize / kLanes;
   // Compared as integers, NaN is the largest magnitude, so it reaches the scale and every output.
   Ints magnitudes = {};
   WEFT_UNROLL
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < kVectors; ++i) {
     magnitudes = Max(magnitudes, Load<Ints>(values + i * kLanes) & INT32_MAX);
   }
   const float largest = reinterpret_cast<Floats>(MaxOfLanes(magnitudes))[0];
   const float scale = largest * (1.0F / 127);
   const Floats inverse = Broadcast(largest > 0x1p-120F ? 127 / largest : 0);
 
-  Ints rounded[4];
+  Words levels[kVectors];
+  Words halves[2] = {};
   WEFT_UNROLL
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < kVectors; ++i) {
     const Floats sum = Fma(LoadFloats(values + i * kLanes), inverse, Broadcast(kRounder));
-    rounded[i] = reinterpret_cast<Ints>(reinterpret_cast<Words>(sum) -
-                                        reinterpret_cast<Words>(Broadcast(kRounder)));
+    levels[i] = reinterpret_cast<Words>(sum) - reinterpret_cast<Words>(Broadcast(kRounder));
+    halves[2 * i / kVectors] += levels[i];
   }
-  const Words levels = NarrowToBytes(rounded);
-  Store(levels, block.levels);
+  StoreAsBytes(levels, block.levels);
 
-  // Lanes 0 to 3 hold the first half's levels, and end up with its sums.
-  Shorts pairs = DotBytePairs(Words{} + 0x01010101, levels);
-  pairs += reinterpret_cast<Shorts>(SwapLanes<1>(reinterpret_cast<Words>(pairs)));
-  pairs += reinterpret_cast<Shorts>(SwapLanes<2>(reinterpret_cast<Words>(pairs)));
-  const Ints sums = DotShortPairs(pairs, Shorts{} + 1);
-  const auto half_offsets = reinterpret_cast<Words>(-pairs << 5);
-  pairs += reinterpret_cast<Shorts>(SwapLanes<4>(reinterpret_cast<Words>(pairs)));
-  Store(reinterpret_cast<Words>(-pairs << 3)[0], block.offsets);
-  block.scale = scale;
-  block.sum = scale * static_cast<float>(sums[0] + sums[4]);
+  const auto scaled = [scale](uint32_t sum) {
+    return scale * static_cast<float>(static_cast<int32_t>(sum));
+  };
+  uint32_t first = 0;  // The sum of the first two of every four levels.
+  uint32_t last = 0;
   WEFT_UNROLL
   for (int half = 0; half < 2; ++half) {
-    block.half_sums[half] = scale * static_cast<float>(sums[4 * half]);
-    Store(half_offsets[4 * half], block.half_offsets[half]);
+    const Words pairs = SumOfLanes<4>(halves[half] + SwapLanes<1>(halves[half]));
+    block.half_sums[half] = scaled(pairs[0] + pairs[2]);
+    block.offsets_for_32[half] = OffsetFor(32, pairs[0], pairs[2]);
+    first += pairs[0];
+    last += pairs[2];
   }
+  block.scale = scale;
+  block.sum = scaled(first + last);
+  block.offset_for_8 = OffsetFor(8, first, last);
+  block.offset_for_128 = OffsetFor(128, first, last);
 }
 
 void RotateHalves(const float* cosines, const float* sines, int64_t pairs, float* head) {
@@ -72,10 +75,10 @@ void RotateAdjacent(const float* cosines, const float* sines, int64_t pairs, flo
       const Floats xy = LoadUpTo(count, head + first);
       StoreUpTo(count, xy * cosine_twice + SwapLanes<1>(xy) * signed_sine, head + first);
     };
-    rotate(2 * i, __builtin_shufflevector(cosine, cosine, 0, 0, 1, 1, 2, 2, 3, 3),
-           __builtin_shufflevector(-sine, sine, 0, 8, 1, 9, 2, 10, 3, 11));
-    rotate(2 * i + kLanes, __builtin_shufflevector(cosine, cosine, 4, 4, 5, 5, 6, 6, 7, 7),
-           __builtin_shufflevector(-sine, sine, 4, 12, 5, 13, 6, 14, 7, 15));
+    const auto first_half = [](int lane) { return lane / 2 + lane % 2 * kLanes; };
+    const auto last_half = [](int lane) { return (kLanes + lane) / 2 + lane % 2 * kLanes; };
+    rotate(2 * i, Shuffle(cosine, cosine, first_half), Shuffle(-sine, sine, first_half));
+    rotate(2 * i + kLanes, Shuffle(cosine, cosine, last_half), Shuffle(-sine, sine, last_half));
   }
 }
 
@@ -105,12 +108,16 @@ void Quantize(const float* row, int64_t columns, int token, const QuantizedPass&
 
 void RmsNorm(const float* input, const float* weight, float epsilon, int64_t columns,
              float* output) {
-  Floats squares = {};
-  for (int64_t i = 0; i < columns; i += kLanes) {
-    const Floats x = LoadUpTo(columns - i, input + i);
-    squares = Fma(x, x, squares);
+  SumInParts squares = {};
+  for (int64_t first = 0; first < columns; first += kStrips * kLanes) {
+    WEFT_UNROLL
+    for (int i = 0; i < kStrips * kLanes; i += kLanes) {
+      if (first + i >= columns) break;
+      const Floats x = LoadUpTo(columns - first - i, input + first + i);
+      squares.Parts(i) = Fma(x, x, squares.Parts(i));
+    }
   }
-  const float mean_square = SumOfLanes(squares) / static_cast<float>(columns);
+  const float mean_square = squares.Total() / static_cast<float>(columns);
   // An infinite mean would otherwise turn the row into zeros.
   const float scale = 1 / __builtin_sqrtf(mean_square + epsilon) + mean_square * 0;
   for (int64_t i = 0; i < columns; i += kLanes) {

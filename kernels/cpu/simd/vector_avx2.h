@@ -3,9 +3,12 @@
 
 #include <immintrin.h>
 
+#define WEFT_LANES 8
 #include "kernels/cpu/simd/vector_types.h"
 
-namespace weft::cpu::avx2 {
+namespace weft::cpu::WEFT_ISA {
+
+inline constexpr int kRegisters = 16;
 
 template <typename Vector>
 __m256i Raw(Vector vector) {
@@ -26,12 +29,13 @@ inline Words ZeroExtend(Halves halves) {
   return reinterpret_cast<Words>(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(halves)));
 }
 
-inline Words NarrowToBytes(const Ints (&values)[4]) {
-  const auto bytes = reinterpret_cast<Words>(
+inline void StoreAsBytes(const Words (&values)[4], int8_t* bytes) {
+  const auto packed = reinterpret_cast<Words>(
       _mm256_packs_epi16(_mm256_packs_epi32(Raw(values[0]), Raw(values[1])),
                          _mm256_packs_epi32(Raw(values[2]), Raw(values[3]))));
   // Packing works within each 128-bit half.
-  return __builtin_shufflevector(bytes, bytes, 0, 4, 1, 5, 2, 6, 3, 7);
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(bytes),
+                      Raw(__builtin_shufflevector(packed, packed, 0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
 inline Words ApplyByteSigns(Words values, Words signs) {
@@ -52,4 +56,4 @@ Vector InRegister(Vector value) {
   return value;
 }
 
-}  // namespace weft::cpu::avx2
+}  // namespace weft::cpu::WEFT_ISA

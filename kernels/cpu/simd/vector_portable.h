@@ -4,9 +4,13 @@
 #include <cstdint>
 
 #include "base/float16.h"
+
+#define WEFT_LANES 8
 #include "kernels/cpu/simd/vector_types.h"
 
-namespace weft::cpu::portable {
+namespace weft::cpu::WEFT_ISA {
+
+inline constexpr int kRegisters = 16;  // How many vectors a kernel may keep live.
 
 using SignedBytes = int8_t __attribute__((vector_size(32)));
 using SignedShorts = int16_t __attribute__((vector_size(32)));
@@ -31,11 +35,9 @@ inline Halves ToFloat16(Floats floats) {
 
 inline Words ZeroExtend(Halves halves) { return __builtin_convertvector(halves, Words); }
 
-// 32 integers of at most 127 in magnitude, as bytes in the same order.
-inline Words NarrowToBytes(const Ints (&values)[4]) {
-  SignedBytes bytes = {};
+// Of 32 integers that are at most 127 in magnitude.
+inline void StoreAsBytes(const Words (&values)[32 / kLanes], int8_t* bytes) {
   for (int i = 0; i < 32; ++i) bytes[i] = static_cast<int8_t>(values[i / kLanes][i % kLanes]);
-  return reinterpret_cast<Words>(bytes);
 }
 
 // Negates the bytes of `values` whose byte in `signs` is negative, and clears those where it is 0.
@@ -74,4 +76,4 @@ Vector InRegister(Vector value) {
   return value;
 }
 
-}  // namespace weft::cpu::portable
+}  // namespace weft::cpu::WEFT_ISA

@@ -26,6 +26,7 @@ class WorkerCommand final : public Command {
     flags.Text("--device", "DEVICE", options_.device.name,
                "cpu (default), cuda:N, or reference for the plain scalar kernels");
     flags.Switch("--portable-kernels", options_.device.portable_kernels, kPortableKernelsHelp);
+    flags.Text("--instruction-set", "NAME", options_.device.instruction_set, kInstructionSetHelp);
     flags.Parsed("--memory", "SIZE", options_.memory_bytes, ParseBytes,
                  "Its budget, such as 8GiB (default: what is free)");
     flags.Parsed("--host-memory", "SIZE", options_.host_memory_bytes, ParseHostMemory,
