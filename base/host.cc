@@ -172,4 +172,10 @@ int64_t AvailableMemoryBytes(const std::string& root) {
   return bytes;
 }
 
+std::string BootId() {
+  std::string id;
+  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), id);
+  return id;
+}
+
 }  // namespace weft

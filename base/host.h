@@ -17,4 +17,7 @@ int AvailableCores(const std::string& root = "");
 // page cache counts as available.
 int64_t AvailableMemoryBytes(const std::string& root = "");
 
+// The kernel's. Processes that have the same one share a clock.
+std::string BootId();
+
 }  // namespace weft

@@ -13,10 +13,12 @@ weft_library(weft_engine
     cluster/succession.cc
     cluster/survey.cc
     engine.cc
+    schedule/ngrams.cc
     schedule/page_pool.cc
     schedule/roster.cc
     schedule/scheduler.cc
     schedule/sequence.cc
+    schedule/speculation.cc
   PUBLIC weft_placement weft_proto weft_spec weft_text
   PRIVATE PkgConfig::xxhash)
 
@@ -30,6 +32,7 @@ weft_library(weft_generator
     request_reader.cc
     served_model.cc
     served_weights.cc
+    timeline.cc
   PUBLIC weft_engine weft_reply
   PRIVATE absl::strings OpenSSL::Crypto PkgConfig::prometheus PkgConfig::xxhash)
 

@@ -22,23 +22,31 @@ namespace {
 constexpr Duration kTickInterval = std::chrono::milliseconds(100);
 // For clients to be told why their requests failed.
 constexpr Duration kTimeForLastWords = std::chrono::seconds(1);
+// For a heartbeat from every worker.
+constexpr Duration kTimeForLastSpans = std::chrono::milliseconds(600);
 // Above the limit on a prompt, so that passing that one gets a message of Weft's own.
 constexpr int kMostRequestBytes = 64 << 20;
 
 class ListeningCoordinator final : public Coordinator {
  public:
   ListeningCoordinator(std::unique_ptr<ServedModel> model, std::unique_ptr<jobs::Store> store,
+                       std::unique_ptr<Timeline> timeline, std::unique_ptr<DraftSource> draft_model,
                        const CoordinatorOptions& options)
       : model_(std::move(model)),
         store_(std::move(store)),
+        timeline_(std::move(timeline)),
         gate_(options.max_queued + options.cluster.placement.max_sequences),
-        engine_(model_->spec(), model_->welcome(), options.cluster, options.max_queued,
+        engine_(model_->spec(), Welcome(), options.cluster, options.max_queued,
+                {options.draft_tokens, std::move(draft_model)},
                 [this](bool serving) {
                   has_served_ = true;
                   SetHealth(serving);
                 }),
         ticker_([this](const std::stop_token& stop) {
-          while (SleepUnlessStopped(kTickInterval, stop)) engine_.Tick();
+          while (SleepUnlessStopped(kTickInterval, stop)) {
+            engine_.Tick();
+            if (timeline_) timeline_->WriteOwnSpans();
+          }
         }) {
     // With twice as many as can run, the next are always ready.
     const int window = 2 * options.cluster.placement.max_sequences;
@@ -58,8 +66,9 @@ class ListeningCoordinator final : public Coordinator {
 
   absl::Status Listen(const CoordinatorOptions& options) {
     const auto api = [&](const Access& access) {
-      return ApiContext{*model_, engine_, gate_, generator_, metrics_, jobs_ ? &*jobs_ : nullptr,
-                        access};
+      return ApiContext{*model_,         engine_,  gate_,
+                        generator_,      metrics_, jobs_ ? &*jobs_ : nullptr,
+                        timeline_.get(), access};
     };
     if (options.http) {
       WEFT_ASSIGN_OR_RETURN(http_access_, Access::ForHttp(*options.http, options.security));
@@ -99,10 +108,18 @@ class ListeningCoordinator final : public Coordinator {
   void Stop() override {
     gate_.Close();
     if (jobs_) jobs_->Stop();
+    if (timeline_)
+      std::call_once(is_traced_, [] { std::this_thread::sleep_for(kTimeForLastSpans); });
     engine_.Stop(gate_.status());
   }
 
  private:
+  internal::Welcome Welcome() const {
+    internal::Welcome welcome = model_->welcome();
+    welcome.set_trace(timeline_ != nullptr);
+    return welcome;
+  }
+
   void SetHealth(bool serving) {
     const std::lock_guard lock(health_mutex_);
     PublishHealth(serving && gate_.status().ok());
@@ -117,6 +134,8 @@ class ListeningCoordinator final : public Coordinator {
   // Each of these may hold on to parts of those above it until it is destroyed.
   const std::unique_ptr<ServedModel> model_;
   const std::unique_ptr<jobs::Store> store_;
+  const std::unique_ptr<Timeline> timeline_;
+  std::once_flag is_traced_;
   std::optional<Access> grpc_access_;
   std::optional<Access> http_access_;
   Metrics metrics_;
@@ -141,7 +160,8 @@ absl::Status CheckExposure(const CoordinatorOptions& options) {
   return Access::ForGrpc(options.grpc, options.security).status();
 }
 
-absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options) {
+absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(
+    const CoordinatorOptions& options, std::unique_ptr<DraftSource> draft_model) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<ServedModel> model, ServedModel::Open(options.model));
   if (const int64_t context = options.cluster.placement.context_tokens;
       context > model->spec().max_context) {
@@ -152,8 +172,12 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
   if (!options.state_folder.empty()) {
     WEFT_ASSIGN_OR_RETURN(store, jobs::Store::Open(options.state_folder));
   }
-  auto coordinator =
-      std::make_unique<ListeningCoordinator>(std::move(model), std::move(store), options);
+  std::unique_ptr<Timeline> timeline;
+  if (!options.trace_file.empty()) {
+    WEFT_ASSIGN_OR_RETURN(timeline, Timeline::Create(options.trace_file));
+  }
+  auto coordinator = std::make_unique<ListeningCoordinator>(
+      std::move(model), std::move(store), std::move(timeline), std::move(draft_model), options);
   WEFT_RETURN_IF_ERROR(coordinator->Listen(options));
   return coordinator;
 }

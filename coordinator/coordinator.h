@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "coordinator/access.h"
 #include "coordinator/cluster/cluster.h"
+#include "coordinator/schedule/draft_source.h"
 #include "coordinator/served_model.h"
 #include "proto/address.h"
 
@@ -18,7 +19,9 @@ struct CoordinatorOptions {
   Address grpc = {"127.0.0.1", 0};  // For clients and workers.
   std::optional<Address> http;
   SecurityOptions security;
-  int max_queued = 1024;     // Requests, beside those that run.
+  int max_queued = 1024;  // Requests, beside those that run.
+  int draft_tokens = 16;  // The most in a draft.
+  std::string trace_file;
   std::string state_folder;  // For jobs. Without it there are none.
 };
 
@@ -29,7 +32,8 @@ absl::Status CheckExposure(const CoordinatorOptions& options);
 class Coordinator {
  public:
   // Returns once it is listening, before any worker has joined.
-  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(const CoordinatorOptions& options);
+  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(
+      const CoordinatorOptions& options, std::unique_ptr<DraftSource> draft_model);
   virtual ~Coordinator() = default;
 
   virtual Address address() const = 0;

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "base/trace.h"
 
 namespace weft {
 namespace {
 
 // A script may well send its first request between starting a server and starting its workers.
 constexpr Duration kWaitForFirstWorkers = std::chrono::seconds(10);
+constexpr Duration kWaitForDraft = std::chrono::seconds(5);
 
 absl::Status CheckTokens(const internal::StepResult& result, int vocabulary) {
   const auto unknown = [&](const v1::TokenInfo& token) {
@@ -26,14 +28,19 @@ absl::Status CheckTokens(const internal::StepResult& result, int vocabulary) {
 }  // namespace
 
 Engine::Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options,
-               int max_queued, std::function<void(bool)> on_serving, std::function<Time()> now)
+               int max_queued, Drafting drafting, std::function<void(bool)> on_serving,
+               std::function<Time()> now)
     : vocabulary_(spec.vocabulary),
       max_queued_(max_queued),
       on_serving_(std::move(on_serving)),
       now_(std::move(now)),
-      cluster_(spec, std::move(welcome), std::move(options)) {
+      cluster_(spec, std::move(welcome), std::move(options)),
+      drafting_(std::move(drafting)) {
   Settle();
 }
+
+// Its last answers come in here.
+Engine::~Engine() { drafting_.model.reset(); }
 
 Incarnation Engine::WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerChannel> channel) {
   const std::lock_guard lock(mutex_);
@@ -44,6 +51,8 @@ Incarnation Engine::WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerCh
 
 void Engine::WorkerSaid(Incarnation incarnation, internal::WorkerMessage message) {
   const std::lock_guard lock(mutex_);
+  std::optional<Traced> traced;
+  if (message.has_result()) traced.emplace("schedule", message.result().step());
   if (auto result = cluster_.Receive(incarnation, std::move(message), now_())) {
     Complete(*std::move(result));
   }
@@ -117,9 +126,30 @@ void Engine::Complete(internal::StepResult result) {
   const absl::Status valid = CheckTokens(result, vocabulary_);
   absl::StatusOr<std::vector<Update>> updates =
       valid.ok() ? scheduler_.Complete(std::move(result)) : valid;
-  if (updates.ok()) return Deliver(*std::move(updates));
+  if (updates.ok()) {
+    AskForDrafts();
+    return Deliver(*std::move(updates));
+  }
   const Member& last = cluster_.serving()->last_owner();
   cluster_.Fail(Annotate(updates.status(), last.Label()), now_());
+}
+
+void Engine::AskForDrafts() {
+  for (DraftQuestion& question : scheduler_.TakeQuestions()) {
+    const uint64_t number = ++last_question_;
+    open_questions_[number] = {question.sequence, now_() + kWaitForDraft};
+    const auto answer = [this, number](DraftAnswer draft) {
+      const std::lock_guard lock(mutex_);
+      Answer(number, std::move(draft));
+      Settle();
+    };
+    if (!drafting_.model->Ask(std::move(question), answer)) Answer(number, {});
+  }
+}
+
+void Engine::Answer(uint64_t question, DraftAnswer answer) {
+  const auto open = open_questions_.extract(question);
+  if (open) scheduler_.Answer(open.mapped().sequence, std::move(answer));
 }
 
 void Engine::Deliver(std::vector<Update> updates) {
@@ -139,6 +169,9 @@ void Engine::Settle() {
   const Time now = now_();
   cluster_.Advance(now, /*idle=*/listeners_.empty() || IsBatch(listeners_.begin()->first));
   FollowCluster();
+  while (!open_questions_.empty() && now > open_questions_.begin()->second.deadline) {
+    Answer(open_questions_.begin()->first, {.gives_up = true});
+  }
   if (!is_serving_) return RefuseThoseWhoWaitInVain(now);
   QueueArrivals();
   while (const std::optional<internal::StepPlan> plan = scheduler_.Plan()) {
@@ -156,7 +189,12 @@ void Engine::FollowCluster() {
                                .steps_at_once = pipeline->StepsAtOnce(),
                                .context_tokens = placement.context_tokens,
                                .vocabulary = vocabulary_,
-                               .max_queued = max_queued_}));
+                               .max_queued = max_queued_,
+                               .drafts = {.most_tokens = drafting_.most_tokens,
+                                          .has_model = drafting_.model != nullptr,
+                                          .step_seconds = 1 / placement.prediction.decode,
+                                          .token_cost = placement.prediction.draft_token_cost,
+                                          .start_cost = placement.prediction.draft_start_cost}}));
   } else {
     Deliver(scheduler_.Suspend(cluster_.outage_cause()));
   }

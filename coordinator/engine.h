@@ -10,6 +10,11 @@
 
 namespace weft {
 
+struct Drafting {
+  int most_tokens = 0;
+  std::unique_ptr<DraftSource> model;  // Without one, there are only n-grams.
+};
+
 // Joins the cluster to the scheduler: every event comes in here, and whatever steps it makes
 // possible go out before the call returns. Thread-safe. It has no thread of its own and never waits
 // under its lock, so status and health never queue behind compute.
@@ -28,7 +33,9 @@ class Engine {
 
   // `on_serving` is told of each change in whether requests can be served. It must not call back.
   Engine(const ModelSpec& spec, internal::Welcome welcome, ClusterOptions options, int max_queued,
-         std::function<void(bool)> on_serving, std::function<Time()> now = Clock::now);
+         Drafting drafting, std::function<void(bool)> on_serving,
+         std::function<Time()> now = Clock::now);
+  ~Engine();
 
   Incarnation WorkerJoined(internal::Hello hello, std::shared_ptr<WorkerChannel> channel);
   void WorkerSaid(Incarnation incarnation, internal::WorkerMessage message);
@@ -56,11 +63,18 @@ class Engine {
     Time time;
   };
 
+  struct OpenQuestion {
+    SequenceId sequence;
+    Time deadline;
+  };
+
   void Complete(internal::StepResult result);
   void Deliver(std::vector<Update> updates);
   void Settle();
   void FollowCluster();
   void QueueArrivals();
+  void AskForDrafts();
+  void Answer(uint64_t question, DraftAnswer answer);
   void RefuseThoseWhoWaitInVain(Time now);
 
   const int vocabulary_;
@@ -76,6 +90,9 @@ class Engine {
   std::map<RequestId, Arrival> arrivals_;    // Those that the scheduler has yet to get.
   std::map<RequestId, Listener> listeners_;  // Of all open requests.
   RequestId last_id_ = 0;
+  std::map<uint64_t, OpenQuestion> open_questions_;
+  uint64_t last_question_ = 0;
+  Drafting drafting_;
 };
 
 }  // namespace weft

@@ -58,6 +58,12 @@ void AddLoad(const v1::ClusterStatus& status, bool ready, Registry& registry) {
   Counters(registry, "preemptions", "Sequences that gave up their cache in this epoch.")
       .Add({})
       .Increment(load.preemptions());
+  Counters(registry, "drafted_tokens", "Guessed by speculative decoding in this epoch.")
+      .Add({})
+      .Increment(load.drafted_tokens());
+  Counters(registry, "accepted_tokens", "Drafted tokens that were right.")
+      .Add({})
+      .Increment(load.accepted_tokens());
 }
 
 void AddWorkers(const v1::ClusterStatus& status, Registry& registry) {

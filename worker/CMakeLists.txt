@@ -35,6 +35,7 @@ weft_library(weft_worker
   SOURCES
     assignment.cc
     device/device.cc
+    draft/draft_model.cc
     link/grpc_link.cc
     link/nccl_host.cc
     measure/link_probe.cc

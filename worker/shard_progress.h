@@ -7,6 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
 #include "base/mailbox.h"
+#include "base/trace.h"
 #include "worker/link/link.h"
 
 namespace weft {
@@ -26,6 +27,7 @@ struct ShardProgress {
   }
 
   absl::Status Send(Link& link, const Parcel& parcel) {
+    const Traced traced("send", parcel.step);
     for (const Parcel::Tensor& tensor : parcel.tensors) sent_bytes += std::ssize(tensor.bytes);
     return link.Send(parcel);
   }

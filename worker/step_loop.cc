@@ -43,6 +43,7 @@ absl::Status StepLoop::Resume(OpenStep& step) {
 }
 
 absl::Status StepLoop::ReceiveInput(OpenStep& step) {
+  const Traced traced("wait and receive", step.number);
   return ring_.from->Receive(*std::exchange(step.input, std::nullopt), timeout_);
 }
 

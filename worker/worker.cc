@@ -5,14 +5,15 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <fstream>
 #include <mutex>
 #include <thread>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/stop.h"
 #include "proto/rpc.h"
+#include "proto/spans.h"
 #include "proto/stream_pump.h"
 #include "weft/internal/control.grpc.pb.h"
 #include "worker/link/grpc_link.h"
@@ -95,6 +96,7 @@ class Incarnation {
   }
 
   void Answer(const internal::Welcome& welcome) {
+    SetTracing(traces_ = welcome.trace());
     internal::WorkerMessage answer;
     internal::ModelCheck& check = *answer.mutable_model_check();
     check.set_error(Message(Prepare(welcome, *check.mutable_speeds())));
@@ -177,6 +179,10 @@ class Incarnation {
     const Time now = Clock::now();
     if (now > leave_by_.load()) pump_.Cancel();
     internal::WorkerMessage message;
+    if (traces_) {
+      *message.mutable_spans() = CollectSpans();
+      pump_.Send(message);
+    }
     const std::lock_guard lock(mutex_);
     *message.mutable_heartbeat() = runner_ ? runner_->Heartbeat() : internal::Heartbeat();
     if (release_) {
@@ -198,6 +204,7 @@ class Incarnation {
   const std::stop_token stop_;
   StreamPump<internal::WorkerMessage, internal::CoordinatorMessage> pump_;
   std::optional<internal::Welcome> welcome_;
+  std::atomic<bool> traces_ = false;
   std::atomic<bool> has_share_ = false;
   std::atomic<Time> leave_by_ = Time::max();
   std::optional<CheckedModel> model_;
@@ -221,7 +228,7 @@ internal::Hello MakeHello(const WorkerOptions& options, const DeviceFacts& devic
   hello.set_protocol_version(internal::PROTOCOL_VERSION);
   hello.set_name(options.name.empty() ? fmt::format("{}/{}", host, getpid()) : options.name);
   hello.set_host(host);
-  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), *hello.mutable_boot_id());
+  hello.set_boot_id(BootId());
   hello.set_pid(getpid());
   hello.set_address(advertised.ToString());
   hello.set_device(device.name);

@@ -6,6 +6,7 @@
 #include "coordinator/generator.h"
 #include "coordinator/metrics.h"
 #include "coordinator/served_model.h"
+#include "coordinator/timeline.h"
 
 namespace weft {
 
@@ -21,6 +22,7 @@ struct ApiContext {
   Generator& generator;
   Metrics& metrics;
   jobs::Jobs* jobs;      // Null if there is no store.
+  Timeline* timeline;    // Null without --trace.
   const Access& access;  // Of this adapter's port.
 };
 

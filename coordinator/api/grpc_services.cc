@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "base/host.h"
 #include "base/mailbox.h"
 #include "base/status.h"
 #include "coordinator/api/grpc_calls.h"
@@ -144,7 +145,8 @@ struct PumpChannel final : WorkerChannel {
 
 class ControlService final : public internal::Control::Service {
  public:
-  explicit ControlService(const ApiContext& api) : access_(api.access), engine_(api.engine) {}
+  explicit ControlService(const ApiContext& api)
+      : access_(api.access), engine_(api.engine), timeline_(api.timeline) {}
 
   grpc::Status Attach(grpc::ServerContext* context,
                       grpc::ServerReaderWriter<internal::CoordinatorMessage,
@@ -159,7 +161,13 @@ class ControlService final : public internal::Control::Service {
     const auto channel = std::make_shared<PumpChannel>();
     const auto attachment = channel->pump.Attach(*context);
     const Incarnation incarnation = engine_.WorkerJoined(first.hello(), channel);
+    Timeline::Track track;
+    if (timeline_ != nullptr) {
+      track = timeline_->AddTrack(first.hello().name(), first.hello().boot_id() == BootId());
+    }
     channel->pump.Run(*stream, [&](internal::WorkerMessage message) {
+      if (timeline_ != nullptr && message.has_spans())
+        return timeline_->Write(track, message.spans());
       engine_.WorkerSaid(incarnation, std::move(message));
     });
     engine_.WorkerLeft(incarnation);
@@ -169,6 +177,7 @@ class ControlService final : public internal::Control::Service {
  private:
   const Access& access_;
   Engine& engine_;
+  Timeline* timeline_;
 };
 
 class TensorsService final : public internal::Tensors::StreamedService {

@@ -13,6 +13,7 @@ namespace {
 constexpr int kPromptTokens = 512;
 constexpr int kReplyTokens = 128;
 constexpr double kBusyStreams = 8;
+constexpr double kUsualDraft = 6;
 
 // What the measured speed of a large product does not show.
 struct Overheads {
@@ -29,6 +30,8 @@ struct Overheads {
 constexpr Overheads kCpuOverheads = {3, 30, 20e-6, 100e-6};
 constexpr Overheads kGpuOverheads = {1.5, 300, 20e-6, 50e-6};
 
+// Launching a layer's kernels one by one, as a step with a draft has to.
+constexpr double kLaunchSeconds = 30e-6;
 // Waiting for the routes, gathering the rows and handing them to a link, or the reverse.
 constexpr double kExchangeSeconds = 30e-6;
 // Stopping a GPU to take rows to its host's CPU and back, which also rules out a graph.
@@ -251,10 +254,22 @@ Predictor::Predictor(const ModelSpec& spec, const Hardware& hardware, HostExpert
       steps_in_flight_(limits.steps_in_flight),
       prompt_step_(spec, hardware, host_experts,
                    {{PromptSteps(1, static_cast<double>(kPromptTokens) / prompt_steps_)}}),
-      decode_step_(spec, hardware, host_experts, {{Steps{.position = kReplyTokens / 2.0}}}) {}
+      decode_step_(spec, hardware, host_experts, {{Steps{.position = kReplyTokens / 2.0}}}),
+      draft_step_(spec, hardware, host_experts,
+                  {{Steps{.tokens = 1 + kUsualDraft,
+                          .outputs = 1 + kUsualDraft,
+                          .position = kReplyTokens / 2.0}}}) {}
 
 Prediction Predictor::Predict(std::span<const StagePlan> stages) const {
-  return {kPromptTokens / PromptSeconds(stages), 1 / TokenSeconds(stages)};
+  double launching = 0;
+  for (const StagePlan& stage : stages) {
+    if (hardware_[stage.workers.front()].processor.gpu)
+      launching += stage.layers.count * kLaunchSeconds;
+  }
+  const double token_seconds = StepSeconds(decode_step_, stages);
+  return {kPromptTokens / PromptSeconds(stages), 1 / token_seconds,
+          (StepSeconds(draft_step_, stages) / token_seconds - 1) / kUsualDraft,
+          launching / token_seconds};
 }
 
 // Into stage `to` from the one before it in the ring.
@@ -284,10 +299,10 @@ double Predictor::PromptSeconds(std::span<const StagePlan> stages) const {
 }
 
 // Nothing overlaps: a token needs the one before it.
-double Predictor::TokenSeconds(std::span<const StagePlan> stages) const {
+double Predictor::StepSeconds(const CostModel& step, std::span<const StagePlan> stages) const {
   double seconds = 0;
   for (size_t i = 0; i < stages.size(); ++i) {
-    seconds += decode_step_.Time(stages[i]).path + Transit(decode_step_, stages, i);
+    seconds += step.Time(stages[i]).path + Transit(step, stages, i);
   }
   return seconds;
 }

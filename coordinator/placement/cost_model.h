@@ -92,7 +92,7 @@ class Predictor {
 
  private:
   double PromptSeconds(std::span<const StagePlan> stages) const;
-  double TokenSeconds(std::span<const StagePlan> stages) const;
+  double StepSeconds(const CostModel& step, std::span<const StagePlan> stages) const;
   double Transit(const CostModel& step, std::span<const StagePlan> stages, size_t to) const;
 
   const Hardware& hardware_;
@@ -100,6 +100,7 @@ class Predictor {
   const int steps_in_flight_;
   const CostModel prompt_step_;
   const CostModel decode_step_;
+  const CostModel draft_step_;
 };
 
 }  // namespace weft::planning

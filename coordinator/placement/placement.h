@@ -86,6 +86,9 @@ struct PlacementOptions {
 struct Prediction {
   double prefill = 0;
   double decode = 0;
+  // The parts of a decode step's time that each token of a draft adds, and that any draft does.
+  double draft_token_cost = 0;
+  double draft_start_cost = 0;
 };
 
 // A worker's part. A stage is the owner of some layers, which holds their caches and all of them

@@ -21,6 +21,13 @@ inline constexpr RequestId kFirstBatchId = RequestId{1} << 63;
 
 constexpr bool IsBatch(RequestId id) { return id >= kFirstBatchId; }
 
+struct SequenceId {
+  RequestId request;
+  int index;
+
+  auto operator<=>(const SequenceId&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
 enum class Priority { kInteractive, kBatch };
 
 // As internal::Output has it.
@@ -47,7 +54,8 @@ struct Request {
   TokenMask first_mask;
 };
 
-// What one step did for one sequence. After a finish reason, that sequence has no more. After an
+// What one step did for one sequence, or one token of that.
+// After a finish reason, that sequence has no more. After an
 // error, its request has none.
 struct Update {
   RequestId id = 0;

@@ -157,6 +157,13 @@ bool Roster::Grow(SequenceId id) {
   return true;
 }
 
+void Roster::GrowForDraft(Sequence& sequence) {
+  if (sequence.speculation().ready() > sequence.RoomForDraft() &&
+      pages_.available() >= std::ssize(running_)) {
+    TakePage(sequence);
+  }
+}
+
 void Roster::TakePage(Sequence& sequence) {
   sequence.AddPage(pages_.Take());
   peak_pages_ = std::max(peak_pages_, page_count_ - pages_.available());

@@ -15,13 +15,6 @@
 
 namespace weft {
 
-struct SequenceId {
-  RequestId request;
-  int index;
-
-  auto operator<=>(const SequenceId&) const = default;  // NOLINT(modernize-use-nullptr)
-};
-
 // All open sequences, and which of them have a slot and pages. The others are queued.
 //
 // A request's sequences are siblings. Each is admitted and pre-empted alone, and whenever one is
@@ -46,6 +39,8 @@ class Roster {
   void Admit(const std::set<RequestId>& held);
   // Finds a page for a running sequence's next token. It may pre-empt younger ones.
   bool Grow(SequenceId id);
+  // And for the rest of its draft, if that takes nothing from the others.
+  void GrowForDraft(Sequence& sequence);
   // Pre-empts the youngest running sequence that awaits an order, if there is one.
   bool PreemptOneThatWaits();
   void CompleteStep(uint64_t step);

@@ -31,7 +31,7 @@ std::vector<Update> Scheduler::Suspend(const absl::Status& failure) {
   }
   roster_.StartOver(0, 0);
   planned_steps_ = 0;
-  computed_tokens_ = 0;
+  computed_tokens_ = drafted_tokens_ = accepted_tokens_ = 0;
   std::vector<Update> errors;
   for (const RequestId id : involved) {
     if (failure.ok() || !Has(id) || !suspects_.Strike(id)) continue;
@@ -112,41 +112,52 @@ void Scheduler::Obey(RequestId id, const Order& order) {
   }
 }
 
+void Scheduler::Answer(SequenceId id, DraftAnswer answer) {
+  --answers_due_;
+  if (const std::optional<double> seconds = answer.seconds_per_token) {
+    // One slow answer says little, and could be the last that is asked for.
+    draft_seconds_ = std::min(*seconds, 1.1 * draft_seconds_.value_or(*seconds));
+  }
+  const auto is_unknown = [&](Token token) { return token >= options_.vocabulary; };
+  answer.tokens.erase(std::ranges::find_if(answer.tokens, is_unknown), answer.tokens.end());
+  if (Sequence* sequence = roster_.Find(id)) sequence->speculation().Answer(std::move(answer));
+}
+
 std::optional<internal::StepPlan> Scheduler::Plan() {
   roster_.Admit(suspects_.Held());
   if (std::ssize(in_flight_) >= options_.limits.steps_in_flight) return std::nullopt;
-  Draft draft = Fill();
-  while (draft.participants.empty()) {
+  NewStep step = Fill();
+  while (step.participants.empty()) {
     // If nothing else can happen, beams that have had their turn hold what the others need.
-    const bool stuck = in_flight_.empty() && orders_due_.empty();
+    const bool stuck = in_flight_.empty() && orders_due_.empty() && answers_due_ == 0;
     if (!stuck || !roster_.PreemptOneThatWaits()) return std::nullopt;
     roster_.Admit(suspects_.Held());
-    draft = Fill();
+    step = Fill();
   }
   ++planned_steps_;
-  in_flight_.push_back(std::move(draft.participants));
-  return std::move(draft.plan);
+  in_flight_.push_back(std::move(step.participants));
+  return std::move(step.plan);
 }
 
-Scheduler::Draft Scheduler::Fill() {
-  Draft draft = {.budget = options_.limits.step_tokens,
-                 .logit_rows = MostReturnedLogitRows(options_.vocabulary),
-                 .table_entries = MostTableEntries(options_.limits)};
-  draft.plan.set_epoch(options_.epoch);
-  draft.plan.set_step(planned_steps_ + 1);
-  AddDecodes(draft, /*may_stall=*/false);
-  AddPrefills(draft);
-  if (draft.participants.empty() && std::ssize(in_flight_) < Groups()) {
-    AddDecodes(draft, /*may_stall=*/true);
+Scheduler::NewStep Scheduler::Fill() {
+  NewStep step = {.budget = options_.limits.step_tokens,
+                  .logit_rows = MostReturnedLogitRows(options_.vocabulary),
+                  .table_entries = MostTableEntries(options_.limits)};
+  step.plan.set_epoch(options_.epoch);
+  step.plan.set_step(planned_steps_ + 1);
+  AddDecodes(step, /*may_stall=*/false);
+  AddPrefills(step);
+  if (step.participants.empty() && std::ssize(in_flight_) < Groups()) {
+    AddDecodes(step, /*may_stall=*/true);
   }
-  return draft;
+  return step;
 }
 
 // Decoding sequences take turns in as many groups as can be computed at once, which keeps every
 // worker busy. A step that uses a token which is still on its way through the pipeline stalls the
 // first stage, so such a step is planned only when a worker would be idle anyway. A request's beams
 // wait for each other anyway, so they stay in one group.
-void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
+void Scheduler::AddDecodes(NewStep& step, bool may_stall) {
   const int groups = Groups();
   std::vector<std::pair<uint64_t, SequenceId>> turns;
   int64_t decoding = 0;
@@ -160,7 +171,7 @@ void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
     if (is_prompt_waiting && IsBatch(id.request)) continue;
     if (sequence.guidance() != Guidance::kNone && !orders_due_.empty()) continue;
     const bool stalls =
-        sequence.awaits_sample() && sequence.last_step() + groups > draft.plan.step();
+        sequence.awaits_sample() && sequence.last_step() + groups > step.plan.step();
     if (sequence.Gap() > 0 && (may_stall || !stalls)) turns.emplace_back(sequence.last_step(), id);
   }
   // Groups that started small would stay so, each reading all the weights for a few tokens. So
@@ -174,32 +185,35 @@ void Scheduler::AddDecodes(Draft& draft, bool may_stall) {
   for (const auto& [last_step, id] : turns) {
     Sequence& sequence = *roster_.Find(id);
     if (!sequence.slot()) continue;  // An earlier turn pre-empted it.
-    const bool is_full = std::ssize(draft.participants) >= group_size &&
+    const bool is_full = std::ssize(step.participants) >= group_size &&
                          (sequence.guidance() != Guidance::kBeams ||
-                          draft.participants.back().id.request != id.request);
-    if (is_full || draft.budget == 0) return;
-    if (roster_.Grow(id)) Append(draft, id, sequence);
+                          step.participants.back().id.request != id.request);
+    if (is_full || step.budget == 0) return;
+    if (!roster_.Grow(id)) continue;
+    roster_.GrowForDraft(sequence);
+    Append(step, id, sequence);
   }
 }
 
-void Scheduler::AddPrefills(Draft& draft) {
+void Scheduler::AddPrefills(NewStep& step) {
   for (auto& [id, sequence] : roster_.running()) {
-    if (draft.budget > 0 && !sequence.decoding()) Append(draft, id, sequence);
+    if (step.budget > 0 && !sequence.decoding()) Append(step, id, sequence);
   }
 }
 
-void Scheduler::Append(Draft& draft, SequenceId id, Sequence& sequence) {
-  int64_t count = std::min(sequence.Gap(), draft.budget);
+void Scheduler::Append(NewStep& step, SequenceId id, Sequence& sequence) {
+  int64_t count = std::min(sequence.Gap(), step.budget);
   if (sequence.wants_logits()) {
-    count = std::min(count, sequence.TokensBeforeOutputs() + draft.logit_rows);
+    count = std::min(count, sequence.TokensBeforeOutputs() + step.logit_rows);
   }
-  if (count == 0 || std::ssize(sequence.pages()) > draft.table_entries) return;
-  draft.participants.push_back(
-      {id, sequence.Plan(draft.plan.step(), count, roster_.pages(), *draft.plan.add_sequences())});
-  if (sequence.wants_logits()) draft.logit_rows -= draft.participants.back().outputs();
-  draft.table_entries -= std::ssize(sequence.pages());
-  draft.budget -= count;
-  computed_tokens_ += count;
+  if (count == 0 || std::ssize(sequence.pages()) > step.table_entries) return;
+  const Sequence::Expectation expected = sequence.Plan(step.plan.step(), count, step.budget,
+                                                       roster_.pages(), *step.plan.add_sequences());
+  step.participants.push_back({id, expected});
+  if (sequence.wants_logits()) step.logit_rows -= step.participants.back().outputs();
+  step.table_entries -= std::ssize(sequence.pages());
+  step.budget -= count + expected.drafted;
+  computed_tokens_ += count + expected.drafted;
 }
 
 absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult result) {
@@ -220,28 +234,62 @@ absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult res
       std::make_move_iterator(result.mutable_outputs()->begin()),
       std::make_move_iterator(result.mutable_outputs()->end()));
   std::span rest(all);
+  const DraftTerms terms = CurrentDraftTerms();
   for (const Participant& participant : participants) {
     const auto [id, expected] = participant;
     const auto outputs = rest.first(participant.outputs());
     rest = rest.subspan(outputs.size());
     Sequence* sequence = roster_.Find(id);
     if (sequence == nullptr) continue;
-    sequence->Publish(expected.computed, roster_.pages());
-    if (outputs.empty() && !expected.ends) continue;
-    Update& update = updates.emplace_back(sequence->Complete(expected, outputs));
-    update.id = id.request;
-    update.sequence = id.index;
-    suspects_.Clear(id.request);
-    if (!update.finished()) update.error.Update(CheckFits(*sequence));
-    if (!update.error.ok()) {
-      Remove(id.request);
-    } else if (update.finished()) {
-      roster_.Remove(id);
-    } else if (sequence->awaits_order()) {
-      AwaitOrder(id, sequence->guidance());
+    std::vector<Update> news = sequence->Complete(expected, outputs, roster_.pages());
+    if (news.empty()) continue;
+    drafted_tokens_ += expected.drafted;
+    accepted_tokens_ += news.size() - 1;
+    Proceed(id, *sequence, news.back(), terms);
+    for (Update& update : news) {
+      update.id = id.request;
+      update.sequence = id.index;
+      updates.push_back(std::move(update));
     }
   }
   return updates;
+}
+
+// While there are prompts to read, they make better use of a step than any draft.
+DraftTerms Scheduler::CurrentDraftTerms() {
+  const Roster::Sequences& running = roster_.running();
+  const DraftOptions& drafts = options_.drafts;
+  if (!std::ranges::all_of(running, [](const auto& entry) { return entry.second.decoding(); })) {
+    return {};
+  }
+  DraftTerms terms = {
+      .most_tokens = std::min(drafts.most_tokens, options_.limits.step_tokens - 1),
+      .sequences = static_cast<int>(DivideRoundingUp(std::ssize(running), Groups())),
+      .token_cost = drafts.token_cost,
+      .start_cost = drafts.start_cost};
+  if (drafts.has_model && running.size() <= DraftSource::kSequences) {
+    terms.model_cost = draft_seconds_.value_or(0) / drafts.step_seconds;
+  }
+  return terms;
+}
+
+// What becomes of a sequence after a step's last update for it.
+void Scheduler::Proceed(SequenceId id, Sequence& sequence, Update& last, const DraftTerms& terms) {
+  suspects_.Clear(id.request);
+  if (!last.finished()) last.error.Update(CheckFits(sequence));
+  if (!last.error.ok()) {
+    Remove(id.request);
+  } else if (last.finished()) {
+    roster_.Remove(id);
+  } else if (sequence.awaits_order()) {
+    AwaitOrder(id, sequence.guidance());
+  } else if (last.generated) {
+    if (std::optional<DraftQuestion> question = sequence.Speculate(terms)) {
+      question->sequence = id;
+      ++answers_due_;
+      questions_.push_back(*std::move(question));
+    }
+  }
 }
 
 void Scheduler::AwaitOrder(SequenceId id, Guidance guidance) {
@@ -257,6 +305,8 @@ v1::Load Scheduler::Load() const {
   v1::Load load = roster_.Load();
   load.set_steps(planned_steps_);
   load.set_computed_tokens(computed_tokens_);
+  load.set_drafted_tokens(drafted_tokens_);
+  load.set_accepted_tokens(accepted_tokens_);
   return load;
 }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,16 @@
 
 namespace weft {
 
+struct DraftOptions {
+  int most_tokens = 0;
+  bool has_model = false;
+  // Predictions: the time of a step of one token, and the parts of that which each token of a draft
+  // adds, and which any draft does.
+  double step_seconds = 1;
+  double token_cost = 0.1;
+  double start_cost = 0;
+};
+
 struct SchedulerOptions {
   uint64_t epoch = 0;
   StepLimits limits;
@@ -25,6 +36,7 @@ struct SchedulerOptions {
   int64_t context_tokens = 0;  // The pool holds at least this many.
   int vocabulary = 1;
   int max_queued = 1;
+  DraftOptions drafts;
 };
 
 // Decides what each step computes. It emits plans and later takes their results, in order. Its
@@ -36,7 +48,7 @@ class Scheduler {
   explicit Scheduler(const SchedulerOptions& options) { Resume(options); }
 
   // The epoch is over, by a `failure` or else by design. Until it resumes, requests may only be
-  // removed or given orders. Both return the errors of those that cannot go on.
+  // removed, given orders or answered. Both return the errors of those that cannot go on.
   std::vector<Update> Suspend(const absl::Status& failure);
   std::vector<Update> Resume(const SchedulerOptions& options);
 
@@ -45,6 +57,10 @@ class Scheduler {
   void Remove(RequestId id);
   // An order that is due must come soon: other guided requests wait to share a step with it.
   void Obey(RequestId id, const Order& order);
+
+  // Each must be answered once, since its sequence waits until then.
+  std::vector<DraftQuestion> TakeQuestions() { return std::exchange(questions_, {}); }
+  void Answer(SequenceId id, DraftAnswer answer);
 
   // The next step, unless the pipeline is full or there is nothing to do yet.
   std::optional<internal::StepPlan> Plan();
@@ -61,11 +77,11 @@ class Scheduler {
     SequenceId id;
     Sequence::Expectation expected;
 
-    int outputs() const { return expected.scores + (expected.sample ? 1 : 0); }
+    int outputs() const { return expected.scores + (expected.sample ? 1 : 0) + expected.drafted; }
   };
 
   // A step that is being filled.
-  struct Draft {
+  struct NewStep {
     internal::StepPlan plan;
     std::vector<Participant> participants;
     int64_t budget;
@@ -73,10 +89,12 @@ class Scheduler {
     int64_t table_entries;  // That its page tables may still have.
   };
 
-  Draft Fill();
-  void AddDecodes(Draft& draft, bool may_stall);
-  void AddPrefills(Draft& draft);
-  void Append(Draft& draft, SequenceId id, Sequence& sequence);
+  NewStep Fill();
+  void AddDecodes(NewStep& step, bool may_stall);
+  void AddPrefills(NewStep& step);
+  void Append(NewStep& step, SequenceId id, Sequence& sequence);
+  DraftTerms CurrentDraftTerms();
+  void Proceed(SequenceId id, Sequence& sequence, Update& last, const DraftTerms& terms);
   void AwaitOrder(SequenceId id, Guidance guidance);
   absl::Status CheckFits(const Sequence& sequence) const;
   int Groups() const { return std::min(options_.steps_at_once, options_.limits.steps_in_flight); }
@@ -90,6 +108,11 @@ class Scheduler {
   std::deque<std::vector<Participant>> in_flight_;
   uint64_t planned_steps_ = 0;
   uint64_t computed_tokens_ = 0;
+  uint64_t drafted_tokens_ = 0;
+  uint64_t accepted_tokens_ = 0;
+  std::vector<DraftQuestion> questions_;
+  int answers_due_ = 0;
+  std::optional<double> draft_seconds_;  // The model's, for each token.
 };
 
 }  // namespace weft

@@ -18,13 +18,12 @@ Sequence::Sequence(std::shared_ptr<const Request> request, int choice, int64_t m
       mask_(request_->first_mask) {}
 
 int64_t Sequence::Gap() const {
-  if (awaits_order_) return 0;
+  if (awaits_order_ || speculation_.waits()) return 0;
   // Running one token ahead of what is known hides the coordinator's latency. More would only
   // waste steps past the end of the reply, and delay other requests.
-  const int64_t ahead = guidance() == Guidance::kNone ? std::min<int64_t>(unknown_, 1) : 0;
-  // The reply's last token is sampled but never computed.
-  const int64_t needed = prompt_tokens() + std::max<int64_t>(max_tokens_ - 1, 0);
-  return std::min(known() + ahead, needed) - computed();
+  const bool runs_ahead =
+      unknown_ > 0 && guidance() == Guidance::kNone && !speculation_.holds_back();
+  return std::min(known() + (runs_ahead ? 1 : 0), tokens_to_compute()) - computed();
 }
 
 int64_t Sequence::TokensBeforeOutputs() const {
@@ -48,6 +47,16 @@ Sequence Sequence::Sprout(Token token) const {
   child.displaced_ = false;
   child.Extend(token);
   return child;
+}
+
+// A guided one would need an order for each drafted token.
+std::optional<DraftQuestion> Sequence::Speculate(DraftTerms terms) {
+  if (guidance() != Guidance::kNone || wants_logits()) return std::nullopt;
+  terms.most_tokens =
+      static_cast<int>(std::min<int64_t>(terms.most_tokens, tokens_to_compute() - known()));
+  speculation_.Consider(tokens_, /*is_settled=*/unknown_ == 0, terms);
+  if (speculation_.asked() == 0) return std::nullopt;
+  return DraftQuestion{.setup = Settings(), .tokens = tokens_, .count = speculation_.asked()};
 }
 
 int64_t Sequence::PagesLacking() const {
@@ -83,11 +92,6 @@ void Sequence::Fork(const Sequence& sibling, int64_t count, PagePool& pool) {
   pool.Hold({&*cache_.page_to_copy, 1});
 }
 
-void Sequence::Publish(int64_t computed, PagePool& pool) {
-  if (!request_->shares_prefix || !slot()) return;
-  cache_.published = pool.Publish(cache_.published, std::span(tokens_).first(computed), pages());
-}
-
 void Sequence::Evict(PagePool& pool) {
   pool.Release(pages(), last_step_);
   ReleasePageToCopy(pool);
@@ -99,6 +103,7 @@ void Sequence::Forget() {
   displaced_ |= slot().has_value();
   cache_ = {};
   unknown_ = 0;
+  speculation_.Abandon();
   last_step_ = 0;
   next_to_score_ = next_to_report_;
 }
@@ -109,10 +114,15 @@ void Sequence::ReleasePageToCopy(PagePool& pool) {
   }
 }
 
-void Sequence::WriteSetup(internal::SlotSetup& setup) const {
-  setup = request_->setup;
+internal::SlotSetup Sequence::Settings() const {
+  internal::SlotSetup setup = request_->setup;
   setup.set_prompt_tokens(prompt_tokens());
   setup.set_choice(choice_);
+  return setup;
+}
+
+void Sequence::WriteSetup(internal::SlotSetup& setup) const {
+  setup = Settings();
   setup.set_cached(computed());
   if (cache_.page_to_copy) setup.set_copied_page(*cache_.page_to_copy);
   if (HasPenalties(setup.sampling())) {
@@ -120,7 +130,7 @@ void Sequence::WriteSetup(internal::SlotSetup& setup) const {
   }
 }
 
-Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, PagePool& pool,
+Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, int64_t budget, PagePool& pool,
                                      internal::SequenceStep& plan) {
   const int64_t first = computed();
   const int64_t end = first + count;
@@ -144,13 +154,15 @@ Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, PagePool& poo
   expected.ends = end >= known() && max_tokens_ == 0;
   expected.sample = end >= known() && max_tokens_ > 0;
   if (expected.sample) {
-    internal::Output& output = *plan.add_outputs();
-    output.set_row(count - 1);
-    output.set_sample(true);
-    if (mask_) output.set_allowed(*mask_);
-    const size_t index = end - prompt_tokens();
-    if (index < request_->forced.size()) output.set_token(request_->forced[index]);
+    AskForSample(end, plan);
     ++unknown_;
+  }
+  const bool may_draft = count == 1 && end == known();
+  for (const Token token :
+       speculation_.Take(may_draft ? std::min(budget - 1, RoomForDraft()) : 0)) {
+    plan.add_tokens(token);
+    plan.set_drafted(++expected.drafted);
+    AskForSample(end + expected.drafted, plan);
   }
 
   cache_.computed = end;
@@ -160,28 +172,66 @@ Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, PagePool& poo
   return expected;
 }
 
-Update Sequence::Complete(const Expectation& expected, std::span<internal::OutputResult> outputs) {
-  if (std::ranges::any_of(outputs, &internal::OutputResult::not_finite)) {
-    return {.error = Internal("the model's logits are not finite; its weights may be damaged")};
-  }
-  Update update = {.cached_tokens = cached_tokens_};
+// Of the token at `position`.
+void Sequence::AskForSample(int64_t position, internal::SequenceStep& plan) const {
+  internal::Output& output = *plan.add_outputs();
+  output.set_row(position - 1 - plan.position());
+  output.set_sample(true);
+  if (mask_) output.set_allowed(*mask_);
+  const size_t index = position - prompt_tokens();
+  if (index < request_->forced.size()) output.set_token(request_->forced[index]);
+}
+
+std::vector<Update> Sequence::Complete(const Expectation& expected,
+                                       std::span<internal::OutputResult> outputs, PagePool& pool) {
+  const auto fault = [] {
+    return Update{.error =
+                      Internal("the model's logits are not finite; its weights may be damaged")};
+  };
+  const auto certain = outputs.first(outputs.size() - expected.drafted);
+  if (std::ranges::any_of(certain, &internal::OutputResult::not_finite)) return {fault()};
+  std::vector<Update> updates;
+  if (!outputs.empty() || expected.ends) updates.push_back({.cached_tokens = cached_tokens_});
   for (internal::OutputResult& output : outputs.first(expected.scores)) {
-    update.scored.push_back(std::move(*output.mutable_token()));
+    updates[0].scored.push_back(std::move(*output.mutable_token()));
   }
   next_to_report_ += expected.scores;
-  if (expected.ends) update.finish = v1::FINISH_REASON_LENGTH;
-  if (!expected.sample) return update;
+  if (expected.ends) updates[0].finish = v1::FINISH_REASON_LENGTH;
+  if (expected.sample) {
+    --unknown_;
+    TakeSample(std::move(*certain.back().mutable_token()), updates[0]);
+  }
 
-  update.generated = std::move(*outputs.back().mutable_token());
-  --unknown_;
+  int accepted = 0;
+  for (internal::OutputResult& output : outputs.last(expected.drafted)) {
+    if (updates.back().finished() || tokens_.back() != speculation_.verifying()[accepted]) break;
+    ++accepted;
+    if (output.not_finite()) {
+      updates.push_back(fault());
+      return updates;
+    }
+    updates.push_back({.cached_tokens = cached_tokens_});
+    TakeSample(std::move(*output.mutable_token()), updates.back());
+  }
+  if (expected.drafted > 0) speculation_.Judge(accepted);
+  if (!slot()) return updates;
+  cache_.computed += accepted;
+  if (request_->shares_prefix) {
+    const auto computed = std::span(tokens_).first(expected.computed + accepted);
+    cache_.published = pool.Publish(cache_.published, computed, pages());
+  }
+  return updates;
+}
+
+void Sequence::TakeSample(v1::TokenInfo token, Update& update) {
+  update.generated = std::move(token);
   awaits_order_ = guidance() != Guidance::kNone;
   if (known() + 1 == prompt_tokens() + max_tokens_) update.finish = v1::FINISH_REASON_LENGTH;
-  if (guidance() == Guidance::kBeams) return update;
+  if (guidance() == Guidance::kBeams) return;
   tokens_.push_back(update.generated->id());
   if (std::ranges::count(request_->end_tokens, tokens_.back()) > 0) {
     update.finish = v1::FINISH_REASON_STOP;
   }
-  return update;
 }
 
 }  // namespace weft

@@ -6,8 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "coordinator/schedule/draft_source.h"
 #include "coordinator/schedule/page_pool.h"
 #include "coordinator/schedule/request.h"
+#include "coordinator/schedule/speculation.h"
 #include "weft/internal/step.pb.h"
 
 namespace weft {
@@ -19,9 +21,10 @@ class Sequence {
  public:
   // What a planned step will report about it.
   struct Expectation {
-    int64_t computed = 0;  // After the step.
+    int64_t computed = 0;  // After the step, without its draft.
     int scores = 0;
     bool sample = false;
+    int drafted = 0;    // Each of them is sampled after, too.
     bool ends = false;  // It generates nothing, and this step computes the last of its prompt.
   };
 
@@ -47,6 +50,12 @@ class Sequence {
   // and so does a new one that has its other tokens, but nothing in the cache yet.
   Sequence Sprout(Token token) const;
 
+  // After a result that did not end it. It may then have a question for the draft model.
+  std::optional<DraftQuestion> Speculate(DraftTerms terms);
+  Speculation& speculation() { return speculation_; }
+  // In its pages, after its known tokens.
+  int64_t RoomForDraft() const { return std::ssize(pages()) * kPageTokens - known(); }
+
   // How many more pages it needs to hold its known tokens and the next one to compute.
   int64_t PagesLacking() const;
   void AddPage(int32_t page) { cache_.pages.push_back(page); }
@@ -64,8 +73,6 @@ class Sequence {
   // Or after `count` tokens that a sibling has computed. They share the pages that those fill, and
   // its first step copies the one that both will write to.
   void Fork(const Sequence& sibling, int64_t count, PagePool& pool);
-  // Publishes its full pages among the first `computed` tokens, if it still has them.
-  void Publish(int64_t computed, PagePool& pool);
   // Gives back its pages, and forgets its slot and all that was computed.
   void Evict(PagePool& pool);
   // The workers have lost all that they had of it, the steps in flight included.
@@ -75,10 +82,13 @@ class Sequence {
     return known() + (awaits_order_ && guidance() == Guidance::kBeams ? 1 : 0);
   }
 
-  // Writes its part of a step: the next `count` tokens, at most Gap().
-  Expectation Plan(uint64_t step, int64_t count, PagePool& pool, internal::SequenceStep& plan);
-  // Takes the outputs of the oldest step that it is still in.
-  Update Complete(const Expectation& expected, std::span<internal::OutputResult> outputs);
+  // Writes its part of a step: the next `count` tokens, at most Gap(), and as much of its draft as
+  // `budget` leaves room for.
+  Expectation Plan(uint64_t step, int64_t count, int64_t budget, PagePool& pool,
+                   internal::SequenceStep& plan);
+  // Takes the outputs of the oldest step that it is still in, and publishes the pages it filled.
+  std::vector<Update> Complete(const Expectation& expected,
+                               std::span<internal::OutputResult> outputs, PagePool& pool);
 
  private:
   // What the workers have of it, counting steps in flight.
@@ -93,7 +103,14 @@ class Sequence {
 
   int64_t known() const { return std::ssize(tokens_); }
   int64_t prompt_tokens() const { return std::ssize(request_->prompt); }
+  // The reply's last token is sampled but never computed.
+  int64_t tokens_to_compute() const {
+    return prompt_tokens() + std::max<int64_t>(max_tokens_ - 1, 0);
+  }
+  internal::SlotSetup Settings() const;
   void WriteSetup(internal::SlotSetup& setup) const;
+  void AskForSample(int64_t position, internal::SequenceStep& plan) const;
+  void TakeSample(v1::TokenInfo token, Update& update);
   void ReleasePageToCopy(PagePool& pool);
 
   std::shared_ptr<const Request> request_;
@@ -104,6 +121,7 @@ class Sequence {
   int64_t next_to_report_ = next_to_score_;  // Those between are in flight.
   TokenMask mask_;
   bool awaits_order_ = false;
+  Speculation speculation_;
 
   int64_t unknown_ = 0;  // Tokens after `tokens_` that steps in flight are sampling.
   uint64_t last_step_ = 0;

@@ -22,3 +22,14 @@ def test_bench_takes_its_tokens_from_a_text(processes, tmp_path):
     assert "finite" in refusal_of(*bench, "-p", 40, "-n", 0)
     refusal = refusal_of(*bench, "-p", 100, "-n", 0, "-f", path)
     assert f"has {len(ids)} tokens, and these tests need 202" in refusal
+
+
+def test_depth_and_repeat(server):
+    before = server.status().load
+    flags = ("--server", server.address, "-p", 0, "-n", 100, "-r", 1, "--json", "-d", 128)
+    assert json.loads(output_of("bench", *flags, "--repeat"))[0]["test"] == "tg100@128"
+    after = server.status().load
+    assert after.cached_tokens - before.cached_tokens == 128
+    assert after.accepted_tokens - before.accepted_tokens > 100
+    assert "multiple of 64" in refusal_of("bench", "--server", server.address, "-d", 100)
+    assert "needs --depth" in refusal_of("bench", "--server", server.address, "--repeat")

@@ -3,7 +3,7 @@ add_subdirectory(text)
 weft_test(coordinator_test
   SOURCES cluster_test.cc engine_simulation_test.cc pipeline_test.cc
     scheduler_simulation_test.cc scheduler_test.cc
-    survey_test.cc
+    speculation_test.cc survey_test.cc
   LIBRARIES weft_engine)
 
 weft_test(placement_test

@@ -34,10 +34,28 @@ struct Worker final : WorkerChannel {
   bool is_dead = false;
 };
 
+// Its answers come late, some across a recovery, and some never.
+struct Drafts final : DraftSource {
+  bool Ask(DraftQuestion question, std::function<void(DraftAnswer)> answer) override {
+    if (open.size() > 2) return false;
+    DraftAnswer draft;
+    for (int i = 0; i < question.count; ++i) {
+      question.tokens.push_back(NextToken(question.tokens, question.setup.choice()) +
+                                (i == 3 ? 1 : 0));
+      draft.tokens.push_back(question.tokens.back());
+    }
+    open.emplace_back([answer, draft] { answer(draft); });
+    return true;
+  }
+
+  std::deque<std::function<void()>> open;
+};
+
 struct Outcome {
   int finished = 0;
   int poisoned = 0;
   int refused = 0;
+  int drafts = 0;
   uint64_t epochs = 0;
 };
 
@@ -59,6 +77,10 @@ class Simulation {
       if (workers_.size() < 2 && Between(0, 49) == 0) Start();
       for (const auto& worker : std::vector(workers_)) Act(*worker);
       std::erase_if(workers_, [](const auto& worker) { return worker->is_dead; });
+      for (; !drafts_->open.empty() && Between(0, 2) == 0; drafts_->open.pop_front()) {
+        if (Between(0, 19) > 0) drafts_->open.front()();
+        ++outcome.drafts;
+      }
       engine_.Tick();
       for (const Update& update : std::exchange(updates_, {})) Take(update, outcome);
     }
@@ -238,8 +260,14 @@ class Simulation {
   const ClusterOptions options_;
   Time now_ = Time() + std::chrono::hours(1);
   bool has_served_ = false;
-  Engine engine_{
-      spec_, {}, options_, 1000, [this](bool) { has_served_ = true; }, [this] { return now_; }};
+  Drafts* const drafts_ = new Drafts;  // The engine's.
+  Engine engine_{spec_,
+                 {},
+                 options_,
+                 1000,
+                 {8, std::unique_ptr<DraftSource>(drafts_)},
+                 [this](bool) { has_served_ = true; },
+                 [this] { return now_; }};
   std::vector<std::shared_ptr<Worker>> workers_;
   int started_ = 0;
   int innocents_ = 0;
@@ -260,6 +288,7 @@ TEST(Engine, EveryRequestEndsOnceWithItsOwnTokensWhateverFails) {
              outcome.poisoned, outcome.refused);
   EXPECT_GT(outcome.epochs, 5 * seeds);
   EXPECT_GT(outcome.finished, 15 * seeds);
+  EXPECT_GT(outcome.drafts, 5 * seeds);
   EXPECT_GT(outcome.poisoned, 0);
   EXPECT_GT(outcome.refused, 0);
 }

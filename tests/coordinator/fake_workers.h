@@ -14,10 +14,12 @@
 
 namespace weft::testing {
 
-// A trivial model: the next token is a hash of all the tokens before it, and of a salt.
+// A trivial model: the next token is a hash of all the tokens before it, and of a salt. After an
+// even first token it mostly repeats itself, so that drafts are often right.
 inline Token NextToken(std::span<const Token> tokens, size_t salt = 0) {
   uint32_t hash = 7 + salt;
   for (const Token token : tokens) hash = (hash ^ token) * 16777619;
+  if (tokens.size() >= 3 && tokens[0] % 2 == 0 && hash >> 29 != 0) return tokens[tokens.size() - 3];
   return static_cast<Token>((hash >> 8) % 200);
 }
 
@@ -112,7 +114,7 @@ class FakeWorkers {
       token.set_id(output.has_token() ? output.token()
                                       : NextToken(history, slot.choice + output.allowed().size()));
       token.set_logprob(static_cast<float>(NextToken(history)));
-      if (output.sample()) slot.sampled[step] = token.id();
+      if (output.sample() && sequence.drafted() == 0) slot.sampled[step] = token.id();
     }
   }
 

@@ -20,7 +20,10 @@ class Simulation {
                  .steps_at_once = Between(1, 4),
                  .context_tokens = 256,
                  .vocabulary = 100000,
-                 .max_queued = kRequests},
+                 .max_queued = kRequests,
+                 .drafts = {.most_tokens = Between(0, 63),
+                            .has_model = Between(0, 1) == 0,
+                            .token_cost = Between(1, 20) / 100.0}},
         scheduler_(options_) {}
 
   v1::Load Run() {
@@ -33,13 +36,18 @@ class Simulation {
       for (; !orders_.empty() && Between(0, 2) > 0; orders_.pop_front()) {
         scheduler_.Obey(orders_.front().first, orders_.front().second);
       }
+      for (DraftQuestion& question : scheduler_.TakeQuestions())
+        questions_.push_back(std::move(question));
+      for (; !questions_.empty() && Between(0, 2) > 0; questions_.pop_front()) {
+        scheduler_.Answer(questions_.front().sequence, Guess(questions_.front()));
+      }
       while (std::optional<internal::StepPlan> plan = scheduler_.Plan()) {
         workers_.Submit(*std::move(plan));
       }
       EXPECT_LE(workers_.in_flight(), options_.limits.steps_in_flight);
       if (workers_.in_flight() > 0) {
         for (const Update& update : Must(scheduler_.Complete(workers_.RunOldest()))) Take(update);
-      } else if (!scheduler_.idle() && orders_.empty()) {
+      } else if (!scheduler_.idle() && orders_.empty() && questions_.empty()) {
         ADD_FAILURE() << "requests are waiting, but nothing is planned";
         break;
       }
@@ -98,6 +106,18 @@ class Simulation {
     open_[id] = {request, std::min<size_t>(request.score_from.value_or(999), request.prompt.size()),
                  std::vector<Path>(request.sequences, {request.prompt})};
     EXPECT_OK(scheduler_.Add(id, std::move(request)));
+  }
+
+  // Mostly right, and sometimes short or outside the vocabulary.
+  DraftAnswer Guess(DraftQuestion question) {
+    DraftAnswer answer = {.seconds_per_token = 0.01};
+    for (int i = 0; i < question.count && Between(0, 19) > 0; ++i) {
+      const int luck = Between(0, 19);
+      const Token right = NextToken(question.tokens, question.setup.choice());
+      answer.tokens.push_back(luck == 0 ? options_.vocabulary : luck == 1 ? right + 1 : right);
+      question.tokens.push_back(right);
+    }
+    return answer;
   }
 
   void Cancel(RequestId id) {
@@ -177,18 +197,25 @@ class Simulation {
   std::map<RequestId, Open> open_;
   std::set<RequestId> ended_;  // Those that were given an End.
   std::deque<std::pair<RequestId, Order>> orders_;
+  std::deque<DraftQuestion> questions_;
 };
 
 TEST(Scheduler, EveryRequestGetsItsOwnTokensAndEveryPageReturns) {
   uint64_t preemptions = 0;
   uint64_t cached_tokens = 0;
+  uint64_t drafted = 0;
+  uint64_t accepted = 0;
   for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     const v1::Load load = Simulation(seed).Run();
     ASSERT_EQ(load.kv_tokens_used(), 0);
     preemptions += load.preemptions();
     cached_tokens += load.cached_tokens();
+    drafted += load.drafted_tokens();
+    accepted += load.accepted_tokens();
   }
+  EXPECT_GT(accepted, 10000);
+  EXPECT_GT(drafted - accepted, 10000);
   EXPECT_GT(preemptions, 200);
   EXPECT_GT(cached_tokens, 200 * kPageTokens);
 }

@@ -27,6 +27,7 @@ add_library(weft_program OBJECT
   commands/tokenize.cc
   commands/worker.cc
   device_list.cc
+  draft.cc
   flags.cc
   io.cc
   job_files.cc

@@ -116,6 +116,15 @@ void ClusterFlags::Declare(Flags& flags) {
               return absl::OkStatus();
             });
 
+  flags.Group("Speculative decoding");
+  flags.Count("--draft-tokens", coordinator.draft_tokens, 0, kPageTokens - 1,
+              fmt::format("Most tokens to guess ahead; 0 turns it off (default: {})",
+                          coordinator.draft_tokens));
+  flags.Text("--draft", "MODEL", draft_model,
+             "A small model of the same family, which guesses where the text does not repeat");
+  flags.Text("--draft-device", "DEVICE", draft_device,
+             "Where that runs, on the coordinator's host: cpu (default) or cuda:N");
+
   flags.Group("Cluster");
   local_workers.Declare(flags);
   flags.Count("--expect-workers", cluster.expected_workers, 0, kMostWorkers,
@@ -125,6 +134,8 @@ void ClusterFlags::Declare(Flags& flags) {
                            coordinator.grpc.ToString()));
   flags.Text("--address-file", "FILE", address_file,
              "Where to write the addresses, as JSON, once listening");
+  flags.Text("--trace", "FILE", coordinator.trace_file,
+             "Where to write a timeline of every process, for ui.perfetto.dev");
   flags.Add("--no-relay", "",
             "Fail if a worker cannot reach the next, instead of relaying that link",
             [&](const std::string&) {

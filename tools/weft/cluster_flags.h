@@ -13,6 +13,8 @@ namespace weft {
 struct ClusterFlags {
   std::string model;               // As the user wrote it.
   CoordinatorOptions coordinator;  // Without the model's path and the secrets.
+  std::string draft_model;         // Likewise as written, or empty.
+  std::string draft_device = "cpu";
   SecurityFlags security;
   LocalWorkerOptions local_workers;
   std::string address_file;

@@ -3,13 +3,18 @@
 #include <algorithm>
 
 #include "base/atomic_file.h"
+#include "base/host.h"
 #include "base/log.h"
 #include "base/stop.h"
 #include "nlohmann/json.hpp"
+#include "tools/weft/draft.h"
+#include "tools/weft/models/resolve.h"
 #include "tools/weft/report.h"
 
 namespace weft {
 namespace {
+
+constexpr int64_t kMostDraftContext = 8192;
 
 struct LoadState {
   std::string activity = "loading";
@@ -40,6 +45,20 @@ LoadState LoadStateOf(const v1::ClusterStatus& status) {
   return loading;
 }
 
+// It comes before the local workers, so that they plan around its weights.
+absl::StatusOr<std::unique_ptr<DraftSource>> LoadDraftModel(const ClusterFlags& flags,
+                                                            const std::string& served_path) {
+  if (flags.draft_model.empty()) return nullptr;
+  if (flags.coordinator.draft_tokens == 0) {
+    return InvalidArgument("--draft is of no use with --draft-tokens 0");
+  }
+  WEFT_ASSIGN_OR_RETURN(const std::string path, ResolveModel(flags.draft_model, AvailableCores()));
+  const int64_t context = flags.coordinator.cluster.placement.context_tokens;
+  return LoadDraftSource(path, served_path,
+                         {.name = flags.draft_device, .threads = AvailableCores()},
+                         context == 0 ? kMostDraftContext : std::min(context, kMostDraftContext));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterFlags& flags) {
@@ -51,13 +70,15 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterF
   WEFT_ASSIGN_OR_RETURN(options.model.path, flags.ResolvedModel());
   options.cluster.expected_workers += static_cast<int>(devices.size());
 
+  WEFT_ASSIGN_OR_RETURN(auto draft_model, LoadDraftModel(flags, options.model.path));
+
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(options));
   options.cluster.placement.previous = cluster->kept_plan_.Read();
   if (flags.local_workers.devices == LocalDevices::kAuto && !devices.empty() &&
       devices[0] != "cpu") {
     cluster->advice_ = " (local workers took the GPUs; --device cpu keeps them on the CPU)";
   }
-  WEFT_ASSIGN_OR_RETURN(cluster->coordinator_, Coordinator::Start(options));
+  WEFT_ASSIGN_OR_RETURN(cluster->coordinator_, Coordinator::Start(options, std::move(draft_model)));
   WEFT_RETURN_IF_ERROR(cluster->Announce(flags.address_file, options.security.tls.enabled()));
   WEFT_RETURN_IF_ERROR(cluster->workers_.Start(flags.local_workers, devices, cluster->address(),
                                                flags.security.WorkerArguments()));

@@ -46,8 +46,9 @@ v1::GenerateRequest Stopwatch::MakeRequest(const BenchTest& test,
   for (const int32_t token : NextTokens(test.prompt_tokens)) {
     request.mutable_token_ids()->add_ids(token);
   }
-  for (const int32_t token : NextTokens(test.beams > 0 ? 0 : test.steps)) {
-    request.add_forced_token_ids(token);
+  const std::vector<int32_t> forced = test.repeats ? cached : NextTokens(test.steps);
+  for (int i = 0; i < test.steps && test.beams == 0; ++i) {
+    request.add_forced_token_ids(forced[i % forced.size()]);
   }
   request.set_beam_width(test.beams);
   request.set_max_tokens(test.steps);

@@ -18,6 +18,7 @@ struct BenchTest {
   int clients = 1;
   int beams = 0;
   int cached_tokens = 0;  // Whole pages before the prompt, which are computed before the timing.
+  bool repeats = false;   // Its reply is those tokens again.
 
   int64_t context() const { return int64_t{cached_tokens} + prompt_tokens + steps; }
   int64_t timed_tokens() const { return (int64_t{prompt_tokens} + steps - 1) * clients; }

@@ -81,6 +81,7 @@ absl::Status ExpertClient::Ask(const ExpertWork& work, const Errand& errand) {
 }
 
 absl::Status ExpertClient::Hear(const ExpertWork& work, const Errand& errand) {
+  const Traced traced("wait for experts", work.step);
   const Matrix rows = transit_.View(std::ssize(errand.choices), work.outputs.columns);
   const auto awaiting = progress_.Await(errand.worker);
   WEFT_RETURN_IF_ERROR(

@@ -43,6 +43,7 @@ absl::Status ExpertServer::Serve(LinkPair owner, Duration timeout, ShardProgress
   WEFT_RETURN_IF_ERROR(CheckChosen(request));
 
   const auto busy = progress.Work();
+  const Traced traced("experts", request.step);
   WEFT_ASSIGN_OR_RETURN(const Matrix reply, Compute(request, input));
   ++progress.steps;
   return progress.Send(*owner.to, ExpertReply(request.step, reply, backend_));

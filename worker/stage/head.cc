@@ -1,7 +1,9 @@
 #include "worker/stage/head.h"
 
 #include <algorithm>
+#include <deque>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -51,6 +53,32 @@ absl::Status ReportChoice(const ChoiceRequest& request, const ChoiceResult& choi
       logits.data, std::as_writable_bytes(std::span(returned.AddNAlreadyReserved(count), count)));
 }
 
+// Each of the last requests draws as if the draft were right up to its row.
+void SupposeDraft(const internal::SequenceStep& sequence, Sampler sampler,
+                  std::span<ChoiceRequest> requests, std::deque<std::vector<SeenToken>>& storage) {
+  int row = 0;
+  for (ChoiceRequest& request : requests.last(sequence.drafted())) {
+    sampler.Observe(sequence.tokens(++row));
+    TokenDraw draw = sampler.NextDraw();
+    draw.allowed = request.draw->allowed;
+    draw.seen = storage.emplace_back(draw.seen.begin(), draw.seen.end());
+    request.draw = draw;
+  }
+}
+
+void ObserveAcceptedDrafts(const internal::StepPlan& plan, const internal::StepResult& result,
+                           Slots& slots) {
+  int first = 0;
+  for (const internal::SequenceStep& sequence : plan.sequences()) {
+    for (int row = 0; std::cmp_less(row, sequence.drafted()); ++row) {
+      const Token sampled = result.outputs(first + row).token().id();
+      if (sampled != sequence.tokens(row + 1)) break;
+      slots[sequence.slot()].sampler.Observe(sampled);
+    }
+    first += sequence.outputs_size();
+  }
+}
+
 }  // namespace
 
 Head::Head(WeightLoader& loader, const HeadSpec& spec)
@@ -63,14 +91,18 @@ absl::StatusOr<internal::StepResult> Head::Run(const BlockContext& context, Cons
                                                const internal::StepPlan& plan, Slots& slots) {
   std::vector<ChoiceRequest> requests;
   std::vector<Slot*> askers;
+  std::deque<std::vector<SeenToken>> seen_in_drafts;
   for (const internal::SequenceStep& sequence : plan.sequences()) {
     Slot& slot = slots[sequence.slot()];
     if (sequence.sampled_in_step() != 0) slot.sampler.Observe(slot.sampled);
-    for (const Token token : sequence.tokens()) slot.sampler.Observe(token);
+    const auto& tokens = sequence.tokens();
+    for (int i = 0; std::cmp_less(i + sequence.drafted(), tokens.size()); ++i)
+      slot.sampler.Observe(tokens[i]);
     for (const internal::Output& output : sequence.outputs()) {
       requests.push_back(ToChoiceRequest(output, slot));
       askers.push_back(&slot);
     }
+    if (sequence.drafted() > 0) SupposeDraft(sequence, slot.sampler, requests, seen_in_drafts);
   }
 
   internal::StepResult result;
@@ -89,6 +121,7 @@ absl::StatusOr<internal::StepResult> Head::Run(const BlockContext& context, Cons
                                         *result.add_outputs()));
     }
   }
+  ObserveAcceptedDrafts(plan, result, slots);
   return result;
 }
 

@@ -9,7 +9,8 @@
 namespace weft {
 
 bool Samples(const internal::SequenceStep& sequence) {
-  return !sequence.outputs().empty() && sequence.outputs().rbegin()->sample();
+  return sequence.drafted() == 0 && !sequence.outputs().empty() &&
+         sequence.outputs().rbegin()->sample();
 }
 
 absl::StatusOr<std::vector<SequenceRows>> Slots::Apply(const internal::StepPlan& plan) {
@@ -54,7 +55,7 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
     WEFT_ASSIGN_OR_RETURN(slot, SetUp(sequence.setup()));
   }
   if (!slot) return FailedPrecondition("it was never set up");
-  if (sequence.position() != slot->length) {
+  if (sequence.position() > slot->length || sequence.position() < slot->length - slot->drafted) {
     return InvalidArgument("position {} does not follow its {} tokens", sequence.position(),
                            slot->length);
   }
@@ -66,7 +67,8 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
     WEFT_RETURN_IF_ERROR(CheckPage(page));
     slot->pages.push_back(page);
   }
-  slot->length += rows;
+  slot->length = sequence.position() + rows;
+  slot->drafted = sequence.drafted();
   if (slot->length > std::ssize(slot->pages) * kPageTokens) {
     return InvalidArgument("{} tokens do not fit its {} pages", slot->length, slot->pages.size());
   }
@@ -125,11 +127,16 @@ absl::Status Slots::CheckTokens(const internal::SequenceStep& sequence, const Sl
 }
 
 absl::Status Slots::CheckOutputs(const internal::SequenceStep& sequence, int64_t rows) const {
+  const int64_t drafted = sequence.drafted();
+  if (drafted > 0 && (drafted + 1 != rows || sequence.outputs_size() != rows)) {
+    return InvalidArgument("a draft of {} needs one token before it, and every row sampled",
+                           drafted);
+  }
   int64_t previous = -1;
   for (const internal::Output& output : sequence.outputs()) {
     const int64_t row = output.row();
     if (row <= previous || row >= rows ||
-        (output.sample() ? row != rows - 1 : !output.has_token())) {
+        (output.sample() ? row < rows - 1 - drafted : drafted > 0 || !output.has_token())) {
       return InvalidArgument("its output for row {} of {} is misplaced or incomplete", row, rows);
     }
     WEFT_RETURN_IF_ERROR(CheckToken(output.token()));

@@ -19,6 +19,7 @@ struct Slot {
   Sampler sampler;  // Only the last stage uses it.
   std::vector<int32_t> pages;
   int64_t length = 0;
+  int64_t drafted = 0;           // Of those tokens, which may yet be taken back.
   uint64_t sampled_in_step = 0;  // The latest step that samples for it.
   Token sampled = 0;             // Known to the first and last stages only.
 };
@@ -52,7 +53,7 @@ class Slots {
   std::vector<std::optional<Slot>> slots_;
 };
 
-// Whether the sequence's last row is sampled.
+// Whether the sequence samples one token, which a later step may name.
 bool Samples(const internal::SequenceStep& sequence);
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/trace.h"
 
 namespace weft {
 
@@ -18,6 +19,7 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(const ShardLoaders& loaders,
 
 Stage::Stage(const ShardLoaders& loaders, const ModelSpec& spec, const ShardOptions& options)
     : backend_(loaders.device.backend()),
+      first_layer_(options.layers.first),
       width_(spec.width),
       norm_epsilon_(spec.norm_epsilon),
       block_scale_(spec.block_scale),
@@ -50,19 +52,21 @@ Stage::Stage(const ShardLoaders& loaders, const ModelSpec& spec, const ShardOpti
 }
 
 std::vector<Stage::Segment> Stage::ListSegments() const {
-  std::vector<Segment> segments = {{embedder_ ? &Stage::Embed : &Stage::AwaitResidual}};
-  if (!delegates_ && !experts_.uses_cpu()) segments.push_back({&Stage::ReplayLayers});
+  std::vector<Segment> segments = {embedder_ ? Segment{"embed", &Stage::Embed}
+                                             : Segment{"begin", &Stage::AwaitResidual}};
+  if (!delegates_ && !experts_.uses_cpu()) segments.push_back({"replay", &Stage::ReplayLayers});
   for (int i = 0; i < std::ssize(layers_); ++i) {
-    segments.push_back({&Stage::Attend, i});
+    segments.push_back({"attention", &Stage::Attend, i});
     if (layers_[i].dense) {
-      segments.push_back({&Stage::FeedForward, i});
+      segments.push_back({"feed-forward", &Stage::FeedForward, i});
     } else {
-      for (const auto run : {&Stage::Route, &Stage::RunOwnExperts, &Stage::Mix}) {
-        segments.push_back({run, i});
-      }
+      segments.push_back({"route", &Stage::Route, i});
+      segments.push_back({"experts", &Stage::RunOwnExperts, i});
+      segments.push_back({"mix", &Stage::Mix, i});
     }
   }
-  segments.push_back({head_ ? &Stage::RunHead : &Stage::SendResidual});
+  segments.push_back(head_ ? Segment{"head", &Stage::RunHead}
+                           : Segment{"end", &Stage::SendResidual});
   return segments;
 }
 
@@ -104,7 +108,9 @@ absl::StatusOr<Stage::Yield> Stage::Resume(uint64_t step) {
   WEFT_CHECK(!IsHeldUp(step));
   Step& resumed = open_[step - open_.front().number()];
   const Segment& segment = segments_[resumed.next_segment++];
-  absl::StatusOr<Yield> yield = (this->*segment.run)(resumed, segment.layer);
+  const Traced traced(segment.name, step,
+                      segment.layer ? std::optional(first_layer_ + *segment.layer) : std::nullopt);
+  absl::StatusOr<Yield> yield = (this->*segment.run)(resumed, segment.layer.value_or(0));
   if (resumed.next_segment == segments_.size()) open_.pop_front();
   return yield;
 }
@@ -130,7 +136,7 @@ absl::StatusOr<Stage::Yield> Stage::ReplayLayers(Step& step, int) {
   step.replaying = true;
   backend_.Replay([&] {
     for (size_t i = step.next_segment; i < last; ++i) {
-      WEFT_CHECK((this->*segments_[i].run)(step, segments_[i].layer).ok());
+      WEFT_CHECK((this->*segments_[i].run)(step, *segments_[i].layer).ok());
     }
   });
   pages_read_ += backend_.PagesRead();

@@ -72,8 +72,9 @@ class Stage {
   };
 
   struct Segment {
+    const char* name;
     absl::StatusOr<Yield> (Stage::*run)(Step& step, int layer);
-    int layer = 0;  // For those that are part of one.
+    std::optional<int> layer;  // For those that are part of one.
   };
 
   Stage(const ShardLoaders& loaders, const ModelSpec& spec, const ShardOptions& options);
@@ -102,6 +103,7 @@ class Stage {
   Parcel ResidualParcel(const Step& step) const;
 
   Backend& backend_;
+  const int first_layer_;
   const int width_;
   const float norm_epsilon_;
   const float block_scale_;

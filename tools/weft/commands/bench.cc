@@ -56,6 +56,10 @@ class BenchCommand final : public Command {
     DeclareList(flags, "--clients", clients_, 1, 1024, "Streams that decode at once (default: 1)");
     DeclareList(flags, "--beams", beams_, 1, 64,
                 "Widths of beam searches, which decode after the longest prompt");
+    flags.Count("-d,--depth", depth_, 0, kMostTokens,
+                "Tokens of context that come before each test, in whole pages of 64");
+    flags.Switch("--repeat", repeats_,
+                 "Decode tokens that repeat that context, as drafts would guess");
     flags.Count("-r,--repetitions", repetitions_, 1, 1 << 20, "After one to warm up (default: 5)");
     flags.Text("-f,--file", "FILE", text_path_,
                "Text to use in place of random tokens, which may choose other experts");
@@ -72,6 +76,12 @@ class BenchCommand final : public Command {
   absl::Status Run() override {
     const std::vector<BenchTest> tests = Tests();
     if (tests.empty()) return InvalidArgument("-p 0 with -n 0 leaves nothing to measure");
+    if (depth_ % kPageTokens != 0) {
+      return InvalidArgument("--depth {} is not a multiple of {}", depth_, kPageTokens);
+    }
+    if (repeats_ && (depth_ == 0 || !beams_.empty())) {
+      return InvalidArgument("--repeat needs --depth, and no --beams");
+    }
     if (!shape_ && !type_.empty()) return InvalidArgument("--type needs --shape");
     v1::TokenizeRequest text;
     if (!text_path_.empty()) {
@@ -137,6 +147,11 @@ class BenchCommand final : public Command {
         }
       }
     }
+    for (BenchTest& test : tests) {
+      if (depth_ > 0) test.name += fmt::format("@{}", depth_);
+      test.cached_tokens += depth_;
+      test.repeats = repeats_;
+    }
     return tests;
   }
 
@@ -181,6 +196,8 @@ class BenchCommand final : public Command {
   std::vector<int> replies_;
   std::vector<int> clients_;
   std::vector<int> beams_;
+  int depth_ = 0;
+  bool repeats_ = false;
   int repetitions_ = 5;
   std::string text_path_;
   bool json_ = false;

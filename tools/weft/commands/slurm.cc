@@ -5,9 +5,11 @@
 #include <thread>
 
 #include "absl/strings/match.h"
+#include "base/host.h"
 #include "base/log.h"
 #include "tools/weft/command.h"
 #include "tools/weft/job_state.h"
+#include "tools/weft/models/resolve.h"
 #include "tools/weft/slurm_script.h"
 #include "tools/weft/subprocess.h"
 
@@ -114,6 +116,10 @@ class SlurmCommand final : public Command {
     WEFT_ASSIGN_OR_RETURN(cluster_.model, cluster_.ResolvedModel());
     cluster_.model = cluster_.coordinator.model.path = AbsolutePath(cluster_.model);
     WEFT_RETURN_IF_ERROR(ServedModel::Open(cluster_.coordinator.model).status());
+    if (std::string& draft = cluster_.draft_model; !draft.empty()) {
+      WEFT_ASSIGN_OR_RETURN(draft, ResolveModel(draft, AvailableCores()));
+      draft = AbsolutePath(draft);
+    }
     if (job_) WEFT_RETURN_IF_ERROR(job_->PrepareState(checked, cluster_));
 
     WEFT_ASSIGN_OR_RETURN(const std::string answer,
@@ -253,6 +259,7 @@ class SlurmCommand final : public Command {
     AddUnlessGiven(script.node_flags, "--device", gpus_ > 0 ? "cuda" : "cpu");
     TakeFlag(own, "--model");
     TakeFlag(own, "--expect-workers");
+    if (!TakeFlag(own, "--draft").empty()) own.push_back({"--draft", cluster_.draft_model});
     own.insert(own.begin(),
                {{"--model", cluster_.model},
                 {"--expect-workers",
