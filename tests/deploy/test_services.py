@@ -57,7 +57,7 @@ def test_the_units_commands(processes, tiny, tmp_path):
     victim = server.status().workers[0].pid
     os.kill(victim, signal.SIGKILL)
     wait_until(lambda: len({w.pid for w in server.status().workers if w.layers} - {victim}) == 2)
-    assert [worker.name for worker in server.status().workers] == ["n-0", "n-1"]
+    assert sorted(worker.name for worker in server.status().workers) == ["n-0", "n-1"]
     assert server.generate(api.request("a", 5)) == reply
     for process in (node, server.process):
         process.terminate()

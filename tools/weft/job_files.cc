@@ -136,6 +136,7 @@ absl::StatusOr<JobOutput> JobOutput::Open(const std::string& path) {
 }
 
 absl::Status JobOutput::CatchUp(const Client& client, const v1::Job& job, bool may_skip) {
+  WEFT_RETURN_IF_ERROR(failure_);
   if (rows_ >= job.succeeded() + job.failed()) return absl::OkStatus();
   v1::ReadResultsRequest request;
   request.set_id(job.id());
@@ -149,7 +150,7 @@ absl::Status JobOutput::CatchUp(const Client& client, const v1::Job& job, bool m
     }
     if (std::fwrite(text.data(), 1, text.size(), file_.get()) != text.size() ||
         std::fflush(file_.get()) != 0) {
-      return ErrnoError("cannot write " + path_);
+      return failure_ = ErrnoError("cannot write " + path_);
     }
     rows_ += page.results_size();
     return absl::OkStatus();
