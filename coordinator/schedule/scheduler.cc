@@ -230,6 +230,7 @@ absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult res
   roster_.CompleteStep(result.step());
 
   std::vector<Update> updates;
+  updates.reserve(participants.size());
   std::vector<internal::OutputResult> all(
       std::make_move_iterator(result.mutable_outputs()->begin()),
       std::make_move_iterator(result.mutable_outputs()->end()));
@@ -262,9 +263,10 @@ DraftTerms Scheduler::CurrentDraftTerms() {
   if (!std::ranges::all_of(running, [](const auto& entry) { return entry.second.decoding(); })) {
     return {};
   }
+  const int sequences = std::max<int>(DivideRoundingUp(std::ssize(running), Groups()), 1);
   DraftTerms terms = {
-      .most_tokens = std::min(drafts.most_tokens, options_.limits.step_tokens - 1),
-      .sequences = static_cast<int>(DivideRoundingUp(std::ssize(running), Groups())),
+      .most_tokens = std::min(drafts.most_tokens, options_.limits.step_tokens / sequences - 1),
+      .sequences = sequences,
       .token_cost = drafts.token_cost,
       .start_cost = drafts.start_cost};
   if (drafts.has_model && running.size() <= DraftSource::kSequences) {
