@@ -65,6 +65,8 @@ def plans():
             {"position": 3, "sampled_in_step": 1, "outputs": [sample]},
             {"slot": 1, "setup": fork, "new_pages": [2], "position": 2, "tokens": [4]},
         ],
+        [{"position": 4, "tokens": [1, 2], "drafted": 1, "outputs": [sample, sample | {"row": 1}]}],
+        [{"position": 5, "tokens": [3], "outputs": [sample]}],
     ]
     encoded = [step.StepPlan(sequences=sequences).SerializeToString() for sequences in steps]
     yield b"".join(bytes([len(plan)]) + plan for plan in encoded)
