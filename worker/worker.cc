@@ -168,7 +168,9 @@ class Incarnation {
   // One that has never had a share is of no consequence, and just goes.
   void GiveNotice() {
     if (!has_share_) return pump_.Cancel();
-    LogInfo("draining: it exits once the others have its share, or else when no request is open");
+    if (!options_.local) {
+      LogInfo("draining: it exits once the others have its share, or else when no request is open");
+    }
     leave_by_ = Clock::now() + options_.drain_timeout;
     internal::WorkerMessage message;
     message.mutable_notice();

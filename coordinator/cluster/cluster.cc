@@ -94,7 +94,7 @@ std::optional<internal::StepResult> Cluster::Receive(Incarnation incarnation,
     return std::nullopt;
   }
   if (message.has_notice()) {
-    LogInfo("{} is draining", member->Label());
+    if (!stopped_) LogInfo("{} is draining", member->Label());
     member->is_draining = true;
     PlaceSoon(now);
   }
