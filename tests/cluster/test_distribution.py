@@ -45,7 +45,7 @@ def test_an_impossible_plan_is_refused_before_loading(tiny):
 
 
 def test_only_activations_cross_the_network(processes, wide):
-    server, inner = processes.expect(wide, 2), free_address()
+    server, inner = processes.expect(wide, 2, "--draft-tokens", 0), free_address()
     with Proxy(server.address) as control, Proxy(inner) as hop:
         processes.join(control.address, "a")
         processes.join(control.address, "b", "--listen", inner, "--advertise", hop.address)
