@@ -68,7 +68,8 @@ absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& arguments,
 
 std::string ShellQuoted(std::string_view text) {
   const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("-_./:,+@%").find(c) != std::string_view::npos;
+    return absl::ascii_isalnum(c) ||
+           std::string_view("-_./:,+@%").find(c) != std::string_view::npos;
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
   // Line breaks are spelled out: sbatch refuses a script that has a CRLF.

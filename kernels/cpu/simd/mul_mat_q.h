@@ -79,7 +79,7 @@ template <Scheme kScheme>
 [[gnu::noinline]] void AddGroupToAll(const Group& unpacked, const QuantizedPass& pass,
                                      int64_t index, PanelSums& sums) {
   // Where a group fits the registers, a copy is what lets it stay there while sums are stored.
-  const std::conditional_t<kStrips == 1, Group, const Group&> group = unpacked;
+  std::conditional_t<kStrips == 1, const Group, const Group&> group = unpacked;
   AddGroup<kScheme>(group, pass.blocks + index * pass.tokens, pass.tokens,
                     reinterpret_cast<float*>(&sums));
   for (int word = 0; word * 64 < pass.tokens; ++word) {
