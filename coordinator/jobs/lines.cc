@@ -44,7 +44,7 @@ absl::Status Lines::ReadLine() {
       if (is_at_end_) return absl::OkStatus();
     }
     if (std::exchange(is_after_return_, false) && piece_[offset_] == '\n') ++offset_;
-    const std::string_view rest = std::string_view(piece_).substr(offset_);
+    const std::string_view rest = std::string_view{piece_}.substr(offset_);
     const size_t length =
         std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; }) - rest.begin();
     if (text_.size() + length > kMostLineBytes) {

@@ -182,12 +182,13 @@ absl::Status Runner::Begin(const std::shared_ptr<Feed>& feed, Engine::Service se
   if (entry.ok()) task->custom_id = entry->custom_id;
   absl::StatusOr<openai::Completion> completion =
       entry.ok() ? ToCompletion(*std::move(entry), job.settings()) : entry.status();
+  const absl::Status validity = completion.status();
   if (completion.ok()) task->completion = *std::move(completion);
   task->replies.resize(std::max<size_t>(task->completion.requests.size(), 1));
   ++open_tasks_;
   open_prompts_ += std::ssize(task->replies);
   open_bytes_ += task->bytes;
-  completion.ok() ? Start(task, service.epoch) : events_->Push({task, 0, completion.status()});
+  validity.ok() ? Start(task, service.epoch) : events_->Push({task, 0, validity});
   return absl::OkStatus();
 }
 

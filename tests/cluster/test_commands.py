@@ -156,6 +156,8 @@ def readme_example(language, containing, server):
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
 def test_the_readmes_grpcurl_call(server):
     command = shlex.split(readme_example("sh", "grpcurl", server).replace("\\\n", ""))
+    # The reply is sampled, and its first token may be the end.
+    command = [word.replace('"max_tokens"', '"ignore_eos": true, "max_tokens"') for word in command]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert printed.count('"choices"') > 1
     assert printed.count('"finishReason"') + printed.count('"finish_reason"') == 1
