@@ -6,7 +6,7 @@
 namespace weft {
 
 inline int64_t ToNanoseconds(Time time) {
-  return std::chrono::nanoseconds(time.time_since_epoch()).count();
+  return time.time_since_epoch() / std::chrono::nanoseconds(1);
 }
 
 // Those that have ended since the last call.

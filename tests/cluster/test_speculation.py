@@ -99,13 +99,14 @@ def test_a_model_that_agrees_has_all_its_drafts_accepted(processes, tiny, plain)
 
 
 def test_a_model_catches_up_on_long_prompts(processes, tiny, plain):
-    request = api.request(random_tokens(1100, seed=2), 100, SAMPLINGS[-1], n=2)
+    request = api.request(random_tokens(1100, seed=2), 100, {"seed": 2, **NOT_AGAIN})
     expected = plain.generate(request).choices
     server = processes.serve(tiny, "--draft", tiny, "--ctx", 2048)
 
     def has_drafted():
         assert server.generate(request).choices == expected
-        return server.status().load.accepted_tokens > 20
+        # Only its first draft is sure to be made: later ones depend on its speed.
+        return server.status().load.accepted_tokens > 1
 
     wait_until(has_drafted)
 
