@@ -46,8 +46,9 @@ v1::GenerateRequest Stopwatch::MakeRequest(const BenchTest& test,
   for (const int32_t token : NextTokens(test.prompt_tokens)) {
     request.mutable_token_ids()->add_ids(token);
   }
-  const std::vector<int32_t> forced = test.repeats ? cached : NextTokens(test.steps);
-  for (int i = 0; i < test.steps && test.beams == 0; ++i) {
+  const int forced_count = test.beams > 0 ? 0 : test.steps;
+  const std::vector<int32_t> forced = test.repeats ? cached : NextTokens(forced_count);
+  for (int i = 0; i < forced_count; ++i) {
     request.add_forced_token_ids(forced[i % forced.size()]);
   }
   request.set_beam_width(test.beams);

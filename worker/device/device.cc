@@ -36,8 +36,7 @@ class HostDevice final : public Device {
 }  // namespace
 
 std::string DeviceOptions::CpuKernels() const {
-  if (!instruction_set.empty()) return instruction_set;
-  return portable_kernels ? kPortableSet : std::string(UsableInstructionSets().front().name);
+  return instruction_set.empty() && portable_kernels ? kPortableSet : instruction_set;
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> Device::MakeHostBackend(bool mul_mat_q) const {
