@@ -23,9 +23,10 @@ namespace {
 // How soon a caller who has gone is noticed while no tokens come.
 constexpr Duration kCallerCheckInterval = std::chrono::milliseconds(50);
 
-// Each call has a thread of its own, so `send` may block without holding up any other.
+// Each call has a thread of its own, so `send` may block without holding up any other. Unless it
+// `streams`, the reply is sent as one part, and that thread is not woken for each token.
 absl::Status Serve(const ApiContext& api, const v1::GenerateRequest& request,
-                   const grpc::ServerContext& context,
+                   const grpc::ServerContext& context, bool streams,
                    const std::function<void(v1::GenerateResponse)>& send) {
   const absl::StatusOr<Gate::Pass> pass = api.gate.Enter(1);
   if (!pass.ok()) {
@@ -35,9 +36,17 @@ absl::Status Serve(const ApiContext& api, const v1::GenerateRequest& request,
   using Event = std::variant<v1::GenerateResponse, absl::Status>;
   const auto events = std::make_shared<Mailbox<Event>>();
   const auto push = [events](Event event) { events->Push(std::move(event)); };
+  Generator::Listener listener = {.on_queued = [] {}, .on_part = push, .on_end = push};
+  if (!streams) {
+    const auto whole = std::make_shared<v1::GenerateResponse>();
+    listener.on_part = [whole](v1::GenerateResponse part) { AppendPart(std::move(part), *whole); };
+    listener.on_end = [whole, push](const absl::Status& status) {
+      push(std::move(*whole));
+      push(status);
+    };
+  }
   std::stop_source gone;
-  api.generator.Start(request, gone.get_token(),
-                      {.on_queued = [] {}, .on_part = push, .on_end = push});
+  api.generator.Start(request, gone.get_token(), std::move(listener));
   while (!context.IsCancelled()) {
     std::optional<Event> event = *events->Pop(Clock::now() + kCallerCheckInterval);
     if (!event) continue;
@@ -67,21 +76,21 @@ class InferenceService final : public v1::Inference::StreamedService {
   grpc::Status StreamedGenerate(
       grpc::ServerContext* context,
       UnaryCall<v1::GenerateRequest, v1::GenerateResponse>* call) override {
-    return Answer(
-        Admit(*context), *call, [&](const auto& request) -> absl::StatusOr<v1::GenerateResponse> {
-          v1::GenerateResponse whole;
-          WEFT_RETURN_IF_ERROR(Serve(api_, request, *context, [&](v1::GenerateResponse part) {
-            AppendPart(std::move(part), whole);
-          }));
-          return whole;
-        });
+    return Answer(Admit(*context), *call,
+                  [&](const auto& request) -> absl::StatusOr<v1::GenerateResponse> {
+                    v1::GenerateResponse whole;
+                    WEFT_RETURN_IF_ERROR(
+                        Serve(api_, request, *context, /*streams=*/false,
+                              [&](v1::GenerateResponse reply) { whole = std::move(reply); }));
+                    return whole;
+                  });
   }
 
   grpc::Status StreamedGenerateStream(
       grpc::ServerContext* context,
       StreamingCall<v1::GenerateRequest, v1::GenerateResponse>* call) override {
     return AnswerInParts(Admit(*context), *call, [&](const auto& request) {
-      return Serve(api_, request, *context,
+      return Serve(api_, request, *context, /*streams=*/true,
                    [&](const v1::GenerateResponse& part) { call->Write(part); });
     });
   }
