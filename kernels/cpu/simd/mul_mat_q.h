@@ -107,14 +107,18 @@ class MulMatQ {
     product.tokens == 1 ? MultiplyOne(product, sums) : MultiplyMany(product, sums);
   }
 
-  // A whole block further on, because its first group may need its last bytes.
+  // A whole block further on, because its first group may need its last bytes. A block of several
+  // groups is read out of order, which some processors' own prefetchers cannot follow. It then
+  // comes to the L2 cache first, since that can wait for more lines at once: on Zen 4, Q6_K is read
+  // twice as fast.
   static WEFT_INLINE void Prefetch(const std::byte* block, int group) {
-    CompilerBarrier();  // Or all of a block's prefetches would be gathered into a burst that
-                        // stalls.
+    CompilerBarrier();  // Or a block's prefetches would be gathered into a burst that stalls.
     constexpr int kGroupBytes = kBlockBytes / kGroups;
     WEFT_UNROLL
     for (int line = 0; line < kGroupBytes; line += 64) {
-      __builtin_prefetch(block + kBlockBytes + kPrefetchBytes + group * kGroupBytes + line);
+      const std::byte* next = block + kBlockBytes + group * kGroupBytes + line;
+      __builtin_prefetch(next + kPrefetchBytes / (kGroups > 1 ? 4 : 1));
+      if (kGroups > 1) __builtin_prefetch(next + 4 * kPrefetchBytes, /*write=*/0, /*locality=*/2);
     }
   }
 
