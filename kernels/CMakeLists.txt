@@ -6,6 +6,7 @@ weft_library(weft_kernels
   SOURCES
     cpu/attention.cc
     cpu/cpu_backend.cc
+    cpu/delta_net.cc
     cpu/expert_multiplier.cc
     cpu/instruction_set.cc
     cpu/matmul.cc
@@ -15,12 +16,15 @@ weft_library(weft_kernels
     cpu/routing.cc
     host/chooser.cc
     host/host_backend.cc
+    reference/delta_net.cc
     reference/reference_backend.cc
+    reference/routing.cc
   PUBLIC weft_base weft_quant)
 
 # weft_instruction_set(NAME flag...) compiles cpu/simd/ over cpu/simd/vector_NAME.h.
 function(weft_instruction_set name)
   add_library(weft_simd_${name} OBJECT
+    cpu/simd/delta_rule.cc
     cpu/simd/flash_attention.cc
     cpu/simd/kernels.cc
     cpu/simd/logits.cc

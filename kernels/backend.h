@@ -10,8 +10,10 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/activation.h"
 #include "base/tensor_type.h"
 #include "kernels/choice.h"
+#include "kernels/delta_net.h"
 #include "kernels/experts.h"
 #include "kernels/views.h"
 
@@ -55,6 +57,11 @@ struct ExpertWeights {
   Weights gate;
   Weights up;
   Weights down;
+  Activation activation = Activation::kSilu;
+  // None, or all three: [expert][row], from the first of these, and always on the device.
+  const float* gate_biases = nullptr;
+  const float* up_biases = nullptr;
+  const float* down_biases = nullptr;
 
   int count() const { return gate.shape.matrices; }
 };
@@ -82,13 +89,16 @@ struct WorkspaceShape {
   int used_experts = 0;
   int64_t expert_columns = input_columns;  // Of an expert's products.
   KvType kv_type = KvType::kF16;
+  int latent_size = 0;      // As in KvCache. Only then is there a HeadMatMul, over `heads`.
+  bool trails = false;      // Some caches do.
+  DeltaNetShape delta_net;  // With no heads if there is none.
 };
 
 // Memory, layouts and a few coarse operations. A back end knows nothing of models or files.
 //
 // Exactness: each output row's bits depend only on that row's inputs, the weights, and for
-// attention the row's position and the cached keys and values up to it. They never depend on the
-// other rows, their number, the pages' ids or the number of threads.
+// attention or DeltaNet the row's position and its sequence's inputs up to it. They never depend on
+// the other rows, their number, the pages' ids or the number of threads.
 //
 // One thread at a time uses a back end. Operations run in order and allocate nothing; their
 // operands' shapes are the caller's responsibility. A non-finite input gives non-finite outputs.
@@ -121,12 +131,21 @@ class Backend {
   // Divides each row by its root mean square and multiplies it by `weight`. May work in place.
   virtual void RmsNorm(ConstMatrix input, const float* weight, float epsilon, Matrix output) = 0;
 
+  // The matrices have one shape, and may be the same.
+  virtual void Apply(Elementwise operation, ConstMatrix operand, float scale, Matrix target) = 0;
+  // Each row of `output` is one of `left` and then one of `right`. They may have a row for each
+  // token's every head.
+  virtual void JoinRows(ConstMatrix left, ConstMatrix right, Matrix output) = 0;
+
   // Products of one input, which is prepared for them once. Their types may differ.
   virtual void MatMul(const ProductInput& input, std::span<const Product> products) = 0;
 
-  // output = silu(input * transpose(gate)) * (input * transpose(up)).
+  // output = activation(input * transpose(gate), input * transpose(up)).
   virtual void GatedMatMul(const ProductInput& input, const Weights& gate, const Weights& up,
-                           Matrix output) = 0;
+                           Activation activation, Matrix output) = 0;
+
+  // Rows are divided among heads, and each head's part is multiplied by its own matrix of `stack`.
+  virtual void HeadMatMul(ConstMatrix input, const Weights& stack, Matrix output) = 0;
 
   // Fills `routes` from a row of logits for each token, and adds 1 to an expert's entry of
   // `counts`, which may wrap, for each token that chose it. Equal logits give equal routes on all
@@ -136,19 +155,24 @@ class Backend {
                      uint32_t* counts) = 0;
 
   // For each choice of an expert that is among `experts`, sets that choice's row of `outputs` to
-  // down(silu(gate(x)) * up(x)), where x is its token's row of `input`. Other rows stay as they
-  // are, whatever ids their choices have. A row has the bits that GatedMatMul and MatMul would give
-  // it. It reads no routing weights, and `inner` is scratch with a row for each choice.
+  // down(activation(gate(x), up(x))), where x is its token's row of `input`. Other rows stay as
+  // they are, whatever ids their choices have. A row has the bits that GatedMatMul and MatMul would
+  // give it. It reads no routing weights, and `inner` is scratch with a row for each choice.
   virtual void RunExperts(ConstMatrix input, const Routes& routes, const ExpertWeights& experts,
                           Matrix inner, Matrix outputs) = 0;
 
   virtual void MixExperts(const Mixture& mixture, Matrix residual) = 0;
 
-  // Says whose rows the next two operations get, until the next call. `batch` lives that long.
+  // Says whose rows the next three operations get, until the next call. `batch` lives that long.
   virtual void SetBatch(Batch batch) = 0;
+  // Follows each SetBatch if layers have windows or recurrent states: the same rows, with the pages
+  // of those layers. A table's entries before the first row's window are in range, but stale. For
+  // recurrent layers it has one entry, the sequence's state, which a step may first copy from a
+  // state that it also advances.
+  virtual void SetTrail(Batch trail) = 0;
 
   // Makes the batch's copies of pages, rotates queries and keys in place, and then rounds keys and
-  // values into the cache.
+  // values into the cache. With a latent one it reads no `values`.
   virtual void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                             const KvCache& cache) = 0;
 
@@ -156,6 +180,11 @@ class Backend {
   // head h reads KV head h / (heads / kv_heads).
   virtual void Attention(ConstMatrix queries, const KvCache& cache, const AttentionScores& scores,
                          Matrix output) = 0;
+
+  // Makes the trail's copies of states, and advances each state by its sequence's rows. A sequence
+  // at position 0 finds anything in its state. `output` has the shape of the values.
+  virtual void RunDeltaNet(const DeltaNet& layer, const DeltaNetInputs& inputs, Matrix output) = 0;
+
   // How many whole pages the batch's latest Attention read, replayed or not.
   virtual int64_t PagesRead() const = 0;
 

@@ -7,11 +7,25 @@
 
 namespace weft {
 
-// A token chooses the `used` experts with the largest logits, the lower id on a tie, in that order.
-// Their weights are the softmax of all the logits, or with `renormalize`, of the chosen ones.
+inline constexpr int kMostGroups = 64;
+
+// A token chooses the `used` experts with the greatest merits, the lower id on a tie, in that
+// order. An expert's affinity is the softmax of the logits, or its own logit's sigmoid, and its
+// merit is that plus its bias. The weights are `scale` times the chosen affinities, which
+// `renormalize` first divides by their sum.
 struct RoutingRule {
   int used = 0;
   bool renormalize = false;
+  bool sigmoid = false;
+  const float* biases = nullptr;  // In a back end's memory, one for each expert.
+  // Experts form equal, consecutive groups, and only those in the `used_groups` best may be chosen.
+  // A group's merit is the sum of its two greatest.
+  int groups = 1;
+  int used_groups = 1;
+  float scale = 1;
+
+  // Then the logits stand in for the merits, which they rank alike.
+  constexpr bool is_plain() const { return !sigmoid && biases == nullptr && used_groups == groups; }
 };
 
 // Each token's experts, in a back end's memory. Choice token * used + k is a token's k-th.

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/choice_math.h"
+#include "kernels/experts.h"
 
 namespace weft {
 
@@ -32,6 +33,31 @@ constexpr float Sigmoid(float x) {
   const float largest = x > 0 ? x : 0;
   const TokenWeight term = SoftmaxTerm(x, largest);
   return RoutingWeight(term, term + SoftmaxTerm(0, largest));
+}
+
+// One token's experts under a rule that is not plain. `largest` and `total` are its softmax's.
+struct Affinities {
+  const float* logits;
+  const RoutingRule& rule;
+  float largest = 0;
+  TokenWeight total = 0;
+
+  constexpr float Of(int expert) const {
+    return rule.sigmoid ? Sigmoid(logits[expert])
+                        : RoutingWeight(SoftmaxTerm(logits[expert], largest), total);
+  }
+  constexpr Rank MeritOf(int expert) const {
+    return ExpertRank(Of(expert) + (rule.biases != nullptr ? rule.biases[expert] : 0), expert);
+  }
+  // `sum` is of the chosen experts' affinities, added in their order.
+  constexpr float WeightOf(int expert, float sum) const {
+    return (rule.renormalize ? Of(expert) / (sum + 1e-20F) : Of(expert)) * rule.scale;
+  }
+};
+
+// From the two greatest merits of its experts.
+constexpr Rank GroupRank(Rank best, Rank second, int group) {
+  return ExpertRank(LogitOf(best) + LogitOf(second), group);
 }
 
 }  // namespace weft

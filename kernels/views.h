@@ -34,6 +34,10 @@ struct SequenceRows {
   std::span<const int32_t> pages;  // Host memory. Covers every position up to the last row's.
   // The first row's page starts as a copy of this one. No step both copies a page and copies to it.
   int32_t copied_page = kNoPage;
+  // Only recurrent layers read these. The last rows may be a draft, which is computed but not
+  // committed, and the step first commits as many rows of the previous draft as have been accepted.
+  int tentative = 0;
+  int accepted = 0;
 };
 
 // The sequences of one step, in the order of their rows.
@@ -60,9 +64,13 @@ struct KvCache {
   int kv_heads = 0;
   int head_size = 0;
   KvType type = KvType::kF16;
+  // A latent cache has one KV head, and only keys: a value is this many last elements of its key.
+  int latent_size = 0;
+  bool trails = false;  // Its pages are the trail's, and not the batch's.
 
+  int value_size() const { return latent_size > 0 ? latent_size : head_size; }
   int64_t page_bytes() const {
-    return int64_t{2} * kv_heads * kPageTokens * KvBytes(type, head_size);
+    return int64_t{latent_size > 0 ? 1 : 2} * kv_heads * kPageTokens * KvBytes(type, head_size);
   }
 };
 
@@ -84,6 +92,16 @@ struct AttentionScores {
   float scale = 1;
   float soft_cap = 0;
   int window = 0;  // A query sees only this many positions, its own the last. 0 means all.
+  // If given, each query head's softmax has one more score, whose value is zeros.
+  const float* sinks = nullptr;
+};
+
+// What becomes of a target's element t, given an operand's x.
+enum class Elementwise {
+  kAdd,          // t + scale * x.
+  kSigmoidGate,  // t * sigmoid(x).
+  kSiluGate,     // t * x * sigmoid(x).
+  kTanh,         // scale * tanh(x).
 };
 
 }  // namespace weft

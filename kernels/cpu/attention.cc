@@ -19,8 +19,12 @@ constexpr int kPartialsPerThread = 8;
 
 CachedHead HeadOf(const KvCache& cache, int64_t kv_head) {
   const int tile_bytes = kPageTokens * KvBytes(cache.type, cache.head_size);
-  return {cache.data + kv_head * 2 * tile_bytes, cache.page_bytes(), tile_bytes, cache.head_size,
-          cache.type};
+  return {cache.data + kv_head * 2 * tile_bytes,
+          cache.page_bytes(),
+          tile_bytes,
+          cache.head_size,
+          cache.type,
+          cache.latent_size};
 }
 
 // The functions below take the sequences that attend together, of which there is mostly one.
@@ -72,25 +76,27 @@ class PagedAttention::Tiles {
     const int64_t per_head = PerHead(siblings);
     const int64_t kv_head = index / per_head;
     const int64_t first_row = (per_head - 1 - index % per_head) * TileRows(siblings);
-    const int64_t column = kv_head * group_ * cache_.head_size;
+    const int64_t head = kv_head * group_;
+    AttentionScores scores = scores_;
+    if (scores.sinks != nullptr) scores.sinks += head;
     return {.head = HeadOf(cache_, kv_head),
             .sequences = siblings.data(),
             .siblings = siblings.size() > 1,
-            .queries = queries_.Row(siblings[0].first_row) + column,
-            .output = output_.Row(siblings[0].first_row) + column,
+            .queries = queries_.Row(siblings[0].first_row) + head * cache_.head_size,
+            .output = output_.Row(siblings[0].first_row) + head * cache_.value_size(),
             .token_stride = queries_.columns,
             .first_position = siblings[0].first_position,
             .group = group_,
             .first_row = first_row,
             .rows = static_cast<int>(
                 std::min(TileRows(siblings), TokenCount(siblings) * group_ - first_row)),
-            .scores = scores_};
+            .scores = scores};
   }
 
  private:
   int64_t TileRows(Batch siblings) const {
-    if (siblings.size() == 1) return kTileRows;
-    return std::min(kMostSiblingRows, kMostTileElements / cache_.head_size);
+    return std::min(siblings.size() == 1 ? kTileRows : kMostSiblingRows,
+                    kMostTileElements / cache_.head_size);
   }
 
   int64_t PerHead(Batch siblings) const {
@@ -106,7 +112,8 @@ class PagedAttention::Tiles {
 
 absl::StatusOr<int64_t> PagedAttention::ReserveWorkspace(const WorkspaceShape& shape) {
   if (shape.heads == 0) return 0;
-  if (shape.head_size % kHeadSizeMultiple != 0 || shape.head_size > kMaxHeadSize) {
+  if ((shape.head_size | shape.latent_size) % kHeadSizeMultiple != 0 ||
+      shape.head_size > kMaxHeadSize) {
     return Unimplemented(
         "no CPU attention kernel for head size {}: it takes multiples of {} up to {}",
         shape.head_size, kHeadSizeMultiple, kMaxHeadSize);
@@ -135,13 +142,14 @@ void PagedAttention::RopeAndStore(Batch batch, const Rope& rope, Matrix queries,
     }
     float* key = keys.Row(row) + kv_head * size;
     kernels_.rotate(rope.pairing, angles, pairs, key);
-    const float* value = values.Row(row) + kv_head * size;
+    const float* value = cache.latent_size > 0 ? nullptr : values.Row(row) + kv_head * size;
     const int64_t position = sequence.first_position + row - sequence.first_row;
     const int32_t page = sequence.pages[position / kPageTokens];
     const auto slot = static_cast<int>(position % kPageTokens);
     const CachedHead head = HeadOf(cache, kv_head);
     if (cache.type == KvType::kF16) return kernels_.cache(key, value, page, slot, head);
     QuantizeIntoTile(cache.type, TileOf::kKeys, key, head.size, slot, head.Keys(page));
+    if (value == nullptr) return;
     QuantizeIntoTile(cache.type, TileOf::kValues, value, head.size, slot, head.Values(page));
   };
   // Neighbouring positions' keys share cache lines, so the threads take heads and not rows.

@@ -4,6 +4,7 @@
 #include "base/thread_pool.h"
 #include "fmt/ranges.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/delta_net.h"
 #include "kernels/cpu/expert_multiplier.h"
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/matmul.h"
@@ -27,6 +28,7 @@ class CpuBackend final : public HostBackend {
         attention_(kernels, pool_) {}
 
   absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape) override {
+    WEFT_RETURN_IF_ERROR(cpu::CheckDeltaNet(shape.delta_net));
     WEFT_ASSIGN_OR_RETURN(const int64_t attention_bytes, attention_.ReserveWorkspace(shape));
     WEFT_ASSIGN_OR_RETURN(const int64_t product_bytes, multiplier_.ReserveWorkspace(shape));
     WEFT_ASSIGN_OR_RETURN(const int64_t expert_bytes, expert_multiplier_.ReserveWorkspace(shape));
@@ -47,13 +49,24 @@ class CpuBackend final : public HostBackend {
     });
   }
 
+  void Apply(Elementwise operation, ConstMatrix operand, float scale, Matrix target) override {
+    cpu::ParallelRanges(pool_, target.rows, target.columns, [&](int64_t begin, int64_t end) {
+      kernels_.apply(operation, operand.Row(begin), scale, (end - begin) * target.columns,
+                     target.Row(begin));
+    });
+  }
+
   void MatMul(const ProductInput& input, std::span<const Product> products) override {
     multiplier_.Multiply(Normed(input), products);
   }
 
   void GatedMatMul(const ProductInput& input, const Weights& gate, const Weights& up,
-                   Matrix output) override {
-    multiplier_.MultiplyGated(Normed(input), gate, up, output);
+                   Activation activation, Matrix output) override {
+    multiplier_.MultiplyGated(Normed(input), gate, up, activation, output);
+  }
+
+  void HeadMatMul(ConstMatrix input, const Weights& stack, Matrix output) override {
+    expert_multiplier_.MultiplyHeads(input, stack, output);
   }
 
   void Route(ConstMatrix logits, const RoutingRule& rule, const Routes& routes,
@@ -79,12 +92,17 @@ class CpuBackend final : public HostBackend {
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                     const KvCache& cache) override {
     CopyPages(cache);
-    attention_.RopeAndStore(batch(), rope, queries, keys, values, cache);
+    attention_.RopeAndStore(BatchOf(cache), rope, queries, keys, values, cache);
   }
 
   void Attention(ConstMatrix queries, const KvCache& cache, const AttentionScores& scores,
                  Matrix output) override {
-    attention_.Attend(batch(), queries, cache, scores, output);
+    attention_.Attend(BatchOf(cache), queries, cache, scores, output);
+  }
+
+  void RunDeltaNet(const DeltaNet& layer, const DeltaNetInputs& inputs, Matrix output) override {
+    CopyStates(layer);
+    cpu::RunDeltaNet(kernels_, pool_, trail(), layer, inputs, output);
   }
 
   int64_t PagesRead() const override { return attention_.pages_read(); }

@@ -15,13 +15,19 @@ bool Holds(const ExpertWeights& experts, int32_t id) {
   return id >= experts.first && id - experts.first < experts.count();
 }
 
+// Of a panel of one matrix of a stack, if there are any.
+const float* BiasOf(const float* biases, const Weights& stack, int matrix, int64_t panel) {
+  return biases == nullptr ? nullptr : biases + matrix * stack.shape.rows + panel * kPanelRows;
+}
+
 }  // namespace
 
 absl::StatusOr<int64_t> ExpertMultiplier::ReserveWorkspace(const WorkspaceShape& shape) {
   limits_ = shape;
-  if (shape.experts == 0) return 0;
   const int64_t columns = shape.input_columns;
-  const int64_t choices = shape.rows * shape.used_experts;
+  const int64_t choices =
+      shape.rows * std::max(shape.used_experts, shape.latent_size > 0 ? shape.heads : 0);
+  if (choices == 0) return 0;
   const int64_t wave_rows = std::min(choices, kWaveRows);
   sorted_choices_.resize(choices);
   ends_.resize(shape.experts);
@@ -40,30 +46,57 @@ void ExpertMultiplier::Run(ConstMatrix input, const Routes& routes, const Expert
                            Matrix inner, Matrix outputs) {
   WEFT_CHECK(routes.choices() <= std::ssize(sorted_choices_) &&
              experts.count() <= limits_.experts && input.columns <= limits_.input_columns);
-  const PanelMatrix gate(kernels_, mul_mat_q_, experts.gate);
-  const PanelMatrix up(kernels_, mul_mat_q_, experts.up);
-  const PanelMatrix down(kernels_, mul_mat_q_, experts.down);
   const auto run_wave = [&] {
-    MultiplyGated(input, routes.used, gate, up, inner);
-    MultiplyDown(inner, down, outputs);
+    MultiplyGated(input, routes.used, experts, inner);
+    MultiplyDown(inner, experts.down, experts.down_biases, outputs);
     wave_.clear();
   };
+  const auto reads_blocks = [&](const Weights& weights) {
+    return PanelMatrix(kernels_, mul_mat_q_, weights).reads_blocks();
+  };
   SortChoices(routes, experts);
-  if (routes.used > 1 && (gate.reads_blocks() || up.reads_blocks())) {
+  if (routes.used > 1 && (reads_blocks(experts.gate) || reads_blocks(experts.up))) {
     QuantizeTokens(input, routes, experts);
   }
   for (int matrix = 0; matrix < experts.count(); ++matrix) {
     const int32_t begin = matrix == 0 ? 0 : ends_[matrix - 1];
-    ForEachPass(ends_[matrix] - begin, [&](int64_t first, int64_t rows) {
-      if (WaveRows() + rows > kWaveRows) run_wave();
-      wave_.push_back({.matrix = matrix,
-                       .index = static_cast<int>(wave_.size()),
-                       .first_row = WaveRows(),
-                       .rows = static_cast<int>(rows),
-                       .choices = &sorted_choices_[begin + first]});
-    });
+    AddPasses(matrix, begin, ends_[matrix] - begin, run_wave);
   }
   run_wave();
+}
+
+void ExpertMultiplier::MultiplyHeads(ConstMatrix input, const Weights& stack, Matrix output) {
+  const int heads = stack.shape.matrices;
+  const ConstMatrix parts = input.Reshaped(stack.shape.columns);
+  WEFT_CHECK(parts.rows <= std::ssize(sorted_choices_) && parts.columns <= limits_.input_columns);
+  const auto run_wave = [&] {
+    const Matrix gathered = Gathered(parts.columns);
+    ForEachRow(parts.columns / 4, [&](const Pass& pass, int row) {
+      std::copy_n(parts.Row(pass.choices[row]), parts.columns, gathered.Row(pass.first_row + row));
+    });
+    MultiplyDown(gathered, stack, nullptr, output.Reshaped(stack.shape.rows));
+    wave_.clear();
+  };
+  for (int head = 0; head < heads; ++head) {
+    for (int token = 0; token < input.rows; ++token) {
+      sorted_choices_[head * input.rows + token] = token * heads + head;
+    }
+    AddPasses(head, head * input.rows, input.rows, run_wave);
+  }
+  run_wave();
+}
+
+template <typename RunWave>
+void ExpertMultiplier::AddPasses(int matrix, int64_t first_choice, int64_t choices,
+                                 RunWave run_wave) {
+  ForEachPass(choices, [&](int64_t first, int64_t rows) {
+    if (WaveRows() + rows > kWaveRows) run_wave();
+    wave_.push_back({.matrix = matrix,
+                     .index = static_cast<int>(wave_.size()),
+                     .first_row = WaveRows(),
+                     .rows = static_cast<int>(rows),
+                     .choices = &sorted_choices_[first_choice + first]});
+  });
 }
 
 void ExpertMultiplier::SortChoices(const Routes& routes, const ExpertWeights& experts) {
@@ -127,12 +160,14 @@ void ExpertMultiplier::ForEachPanel(int64_t panels, int64_t columns, Body body) 
   });
 }
 
-void ExpertMultiplier::MultiplyGated(ConstMatrix input, int used, const PanelMatrix& gate,
-                                     const PanelMatrix& up, Matrix inner) {
+void ExpertMultiplier::MultiplyGated(ConstMatrix input, int used, const ExpertWeights& experts,
+                                     Matrix inner) {
+  const PanelMatrix gate(kernels_, mul_mat_q_, experts.gate);
+  const PanelMatrix up(kernels_, mul_mat_q_, experts.up);
   const int64_t columns = input.columns;
   const bool reads_blocks = gate.reads_blocks() || up.reads_blocks();
   const bool reads_floats = !gate.reads_blocks() || !up.reads_blocks();
-  const Matrix gathered = {reinterpret_cast<float*>(gathered_wave_.get()), WaveRows(), columns};
+  const Matrix gathered = Gathered(columns);
   quantized_wave_.Clear(std::ssize(wave_), WaveRows(), columns);
   ForEachRow(columns / 4, [&](const Pass& pass, int row) {
     const int64_t token = pass.choices[row] / used;
@@ -151,12 +186,17 @@ void ExpertMultiplier::MultiplyGated(ConstMatrix input, int used, const PanelMat
     PanelSums up_sums;
     gate.Multiply(pass.matrix, panel, rows, Quantized(pass, columns), gate_sums);
     up.Multiply(pass.matrix, panel, rows, Quantized(pass, columns), up_sums);
-    kernels_.store_gated(gate_sums, up_sums,
+    const PanelGate rule = {experts.activation,
+                            BiasOf(experts.gate_biases, experts.gate, pass.matrix, panel),
+                            BiasOf(experts.up_biases, experts.up, pass.matrix, panel)};
+    kernels_.store_gated(gate_sums, up_sums, rule,
                          OutputOf(inner.Rows(pass.first_row, pass.rows), panel));
   });
 }
 
-void ExpertMultiplier::MultiplyDown(ConstMatrix inner, const PanelMatrix& down, Matrix outputs) {
+void ExpertMultiplier::MultiplyDown(ConstMatrix inner, const Weights& weights, const float* biases,
+                                    Matrix outputs) {
+  const PanelMatrix down(kernels_, mul_mat_q_, weights);
   const int64_t columns = inner.columns;
   if (down.reads_blocks()) {
     quantized_wave_.Clear(std::ssize(wave_), WaveRows(), columns);
@@ -170,7 +210,7 @@ void ExpertMultiplier::MultiplyDown(ConstMatrix inner, const PanelMatrix& down, 
                   Quantized(pass, columns), sums);
     PanelOutput output = OutputOf(outputs.Rows(0, pass.rows), panel);
     output.rows = pass.choices;
-    kernels_.store(sums, nullptr, 1, false, output);
+    kernels_.store(sums, BiasOf(biases, weights, pass.matrix, panel), 1, false, output);
   });
 }
 

@@ -14,7 +14,7 @@ namespace weft::cpu {
 
 // Backend::RunExperts. It sorts the choices by expert and cuts each expert's into passes.
 // Consecutive passes form a wave, whose panels the threads share whichever experts they belong to.
-// The kernels and the pool must outlive it.
+// HeadMatMul goes the same way, with heads for experts. The kernels and the pool must outlive it.
 class ExpertMultiplier {
  public:
   // Enough to keep many threads busy between barriers, and few enough to stay in the cache.
@@ -27,6 +27,7 @@ class ExpertMultiplier {
 
   void Run(ConstMatrix input, const Routes& routes, const ExpertWeights& experts, Matrix inner,
            Matrix outputs);
+  void MultiplyHeads(ConstMatrix input, const Weights& stack, Matrix output);
 
  private:
   // Some of the choices of one expert.
@@ -41,12 +42,18 @@ class ExpertMultiplier {
   void SortChoices(const Routes& routes, const ExpertWeights& experts);
   void QuantizeTokens(ConstMatrix input, const Routes& routes, const ExpertWeights& experts);
 
+  // Adds the passes of a matrix's choices, and calls `run_wave` whenever the wave is full.
+  template <typename RunWave>
+  void AddPasses(int matrix, int64_t first_choice, int64_t choices, RunWave run_wave);
+
   // The two halves of a wave. Between them, `inner` has a row for each of the wave's.
-  void MultiplyGated(ConstMatrix input, int used, const PanelMatrix& gate, const PanelMatrix& up,
-                     Matrix inner);
-  void MultiplyDown(ConstMatrix inner, const PanelMatrix& down, Matrix outputs);
+  void MultiplyGated(ConstMatrix input, int used, const ExpertWeights& experts, Matrix inner);
+  void MultiplyDown(ConstMatrix inner, const Weights& weights, const float* biases, Matrix outputs);
 
   int WaveRows() const { return wave_.empty() ? 0 : wave_.back().first_row + wave_.back().rows; }
+  Matrix Gathered(int64_t columns) const {
+    return {reinterpret_cast<float*>(gathered_wave_.get()), WaveRows(), columns};
+  }
   QuantizedPass Quantized(const Pass& pass, int64_t columns) const {
     return quantized_wave_.Pass(pass.index, pass.first_row, pass.rows, columns);
   }

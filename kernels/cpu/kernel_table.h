@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/activation.h"
 #include "base/float16.h"
 #include "base/tensor_type.h"
 #include "kernels/experts.h"
@@ -75,6 +76,13 @@ struct PanelOutput {
   float* Row(int token) const { return data + (rows == nullptr ? token : rows[token]) * stride; }
 };
 
+// What joins a panel's two sums. It has both biases or neither.
+struct PanelGate {
+  Activation activation = Activation::kSilu;
+  const float* gate_bias = nullptr;
+  const float* up_bias = nullptr;
+};
+
 // A layout of weights, and the product that reads it.
 struct PanelKernel {
   // Turns kPanelRows rows in GGUF's layout into a panel of the same size. Null if they are one.
@@ -87,22 +95,23 @@ struct PanelKernel {
 inline constexpr int kSplitKeys = 4 * kPageTokens;
 inline constexpr int kTileRows = 48;
 inline constexpr int kHeadSizeMultiple = 8;
-inline constexpr int kMaxHeadSize = 256;
-// A tile of siblings may be larger, up to both of these, since each tile reads what they share.
+inline constexpr int kMaxHeadSize = 576;
+// A tile of siblings may be larger, since each tile reads what they share.
 inline constexpr int kMostSiblingRows = 256;
-inline constexpr int kMostTileElements = 128 * 128;
-static_assert(kTileRows * kMaxHeadSize <= kMostTileElements);
+inline constexpr int kMostTileElements = 128 * 128;  // Of any tile's queries.
 
 // One KV head. In each page it has a tile of keys and then one of values. As f16, keys are
 // [element][position], so that a vector holds neighbouring positions, and values are
-// [position][element].
+// [position][element]. A latent head has only the keys.
 struct CachedHead {
   std::byte* data;  // In page 0.
   int64_t page_bytes;
   int tile_bytes;
   int size;
   KvType type;
+  int latent_size = 0;
 
+  int value_size() const { return latent_size > 0 ? latent_size : size; }
   std::byte* Keys(int32_t page) const { return data + page * page_bytes; }
   std::byte* Values(int32_t page) const { return Keys(page) + tile_bytes; }
 };
@@ -113,30 +122,57 @@ struct QueryTile {
   CachedHead head;
   const SequenceRows* sequences;
   bool siblings;
-  const float* queries;  // Row 0.
-  float* output;         // Likewise.
-  int64_t token_stride;
+  const float* queries;    // Row 0.
+  float* output;           // Likewise.
+  int64_t token_stride;    // Of the queries.
   int64_t first_position;  // Of row 0.
   int group;
   int64_t first_row;
   int rows;
-  AttentionScores scores;
+  AttentionScores scores;  // Its sinks start with row 0's.
 };
 
 // A tile's softmax over some keys: sums of exp(score - maximum), alone and times the values.
 struct alignas(64) PartialAttention {
   float maximum[kMostSiblingRows];
   float total[kMostSiblingRows];
-  float values[kMostTileElements];  // [row][head size].
+  float values[kMostTileElements];  // [row][value size].
 };
 
 struct alignas(64) AttentionScratch {
   float queries[kMostTileElements];
   float scores[kTileRows][kPageTokens];
-  // A quantized page, as f16.
+  // A quantized page as f16, or a latent one's values.
   Float16 keys[kPageTokens * kMaxHeadSize];
   Float16 values[kPageTokens * kMaxHeadSize];
   int64_t pages_read;
+};
+
+// DeltaNet's heads are multiples of kDeltaStrip, and a head's memory is [strip of the value]
+// [key's element][element of the strip].
+inline constexpr int kDeltaStrip = 16;
+inline constexpr int kMostDeltaHeadSize = 256;
+
+// One head's channels at one token.
+struct Convolution {
+  const float* inputs;  // Of the first tap.
+  int64_t input_stride;
+  const float* weights;
+  int64_t weight_stride;
+  int taps;
+  int size;
+  float length;  // To scale the result to, or 0 to leave it.
+  float epsilon;
+};
+
+// One token of one value head.
+struct DeltaToken {
+  const float* query;
+  const float* key;
+  const float* value;
+  float retention;
+  float strength;
+  float* output;
 };
 
 struct KernelTable {
@@ -146,15 +182,18 @@ struct KernelTable {
   void (*quantize)(const float* row, int64_t columns, int token, const QuantizedPass& pass);
   void (*store)(const PanelSums& sums, const float* bias, float scale, bool accumulate,
                 const PanelOutput& output);
-  void (*store_gated)(const PanelSums& gate, const PanelSums& up, const PanelOutput& output);
+  void (*store_gated)(const PanelSums& gate, const PanelSums& up, const PanelGate& rule,
+                      const PanelOutput& output);
 
   void (*rms_norm)(const float* input, const float* weight, float epsilon, int64_t columns,
                    float* output);
+  void (*apply)(Elementwise operation, const float* operand, float scale, int64_t count,
+                float* target);
   void (*rotate)(RopePairing pairing, const float* angles, int64_t pairs, float* head);
   // `shared_factor` is the sigmoid of the token's gate, or 1.
   void (*mix)(const Mixture& mixture, int64_t token, float shared_factor, float* residual);
 
-  // For f16.
+  // For f16. A latent head has no `value`.
   void (*cache)(const float* key, const float* value, int32_t page, int slot,
                 const CachedHead& head);
   // These two leave alone the rows that see none of the split, but attending to split 0 starts
@@ -164,6 +203,10 @@ struct KernelTable {
   void (*merge)(const QueryTile& tile, int64_t split, const PartialAttention& partial,
                 PartialAttention& merged);
   void (*normalize)(const QueryTile& tile, const PartialAttention& merged);
+
+  void (*convolve)(const Convolution& convolution, float* output);
+  // Unless it `commits`, the memory stays as it was.
+  void (*delta_rule)(const DeltaToken* tokens, int count, int size, bool commits, float* memory);
 
   LogitLoops logits;
 };

@@ -102,7 +102,7 @@ void Multiplier::Multiply(ConstMatrix input, std::span<const Product> products) 
 }
 
 void Multiplier::MultiplyGated(ConstMatrix input, const Weights& gate, const Weights& up,
-                               Matrix output) {
+                               Activation activation, Matrix output) {
   const PanelMatrix gate_matrix = PanelsOf(gate);
   const PanelMatrix up_matrix = PanelsOf(up);
   const bool reads_blocks = gate_matrix.reads_blocks() || up_matrix.reads_blocks();
@@ -116,7 +116,8 @@ void Multiplier::MultiplyGated(ConstMatrix input, const Weights& gate, const Wei
       for (int64_t panel = begin; panel < end; ++panel) {
         gate_matrix.Multiply(0, panel, pass, quantized, gate_sums);
         up_matrix.Multiply(0, panel, pass, quantized, up_sums);
-        kernels_.store_gated(gate_sums, up_sums, OutputOf(output.Rows(first_row, rows), panel));
+        kernels_.store_gated(gate_sums, up_sums, {activation},
+                             OutputOf(output.Rows(first_row, rows), panel));
       }
     });
   });

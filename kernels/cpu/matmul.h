@@ -22,7 +22,8 @@ class Multiplier {
   absl::StatusOr<Weights> Load(const WeightShape& shape, WeightSource source);
 
   void Multiply(ConstMatrix input, std::span<const Product> products);
-  void MultiplyGated(ConstMatrix input, const Weights& gate, const Weights& up, Matrix output);
+  void MultiplyGated(ConstMatrix input, const Weights& gate, const Weights& up,
+                     Activation activation, Matrix output);
 
  private:
   PanelMatrix PanelsOf(const Weights& weights) const { return {kernels_, mul_mat_q_, weights}; }

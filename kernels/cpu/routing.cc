@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "absl/container/fixed_array.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/routing_math.h"
 
@@ -11,35 +12,65 @@ namespace {
 
 constexpr int64_t kCyclesPerLogit = 20;
 
-// An insertion sort that keeps only the first few. Most experts lose to the last of those at once.
-void ChooseExperts(std::span<const float> logits, std::span<int32_t> chosen) {
-  const auto rank_of = [&](int expert) { return ExpertRank(logits[expert], expert); };
-  const int used = static_cast<int>(chosen.size());
-  Rank to_beat = 0;
-  for (int expert = 0; expert < std::ssize(logits); ++expert) {
-    const Rank rank = rank_of(expert);
-    if (rank < to_beat) continue;
-    int place = std::min(expert, used - 1);
-    for (; place > 0 && rank_of(chosen[place - 1]) < rank; --place) {
-      chosen[place] = chosen[place - 1];
-    }
-    chosen[place] = expert;
-    if (expert >= used - 1) to_beat = rank_of(chosen.back());
-  }
-}
+// Keeps the greatest of the ranks that it is offered, in order. Most lose to the last at once.
+class Greatest {
+ public:
+  explicit Greatest(std::span<Rank> ranks) : ranks_(ranks) { std::ranges::fill(ranks, 0); }
 
-void WeighExperts(std::span<const float> logits, std::span<const int32_t> chosen, bool renormalize,
+  void Offer(Rank rank) {
+    if (rank < ranks_.back()) return;
+    size_t place = ranks_.size() - 1;
+    for (; place > 0 && ranks_[place - 1] < rank; --place) ranks_[place] = ranks_[place - 1];
+    ranks_[place] = rank;
+  }
+
+ private:
+  std::span<Rank> ranks_;
+};
+
+void RoutePlainly(std::span<const float> logits, const RoutingRule& rule, std::span<Rank> chosen,
                   float* weights) {
-  const float largest = LogitOf(ExpertRank(logits[chosen[0]], chosen[0]));
+  Greatest experts(chosen);
+  for (int i = 0; i < std::ssize(logits); ++i) experts.Offer(ExpertRank(logits[i], i));
+  const float largest = LogitOf(chosen[0]);
   TokenWeight total = 0;
-  if (renormalize) {
-    for (const int32_t expert : chosen) total += SoftmaxTerm(logits[expert], largest);
+  if (rule.renormalize) {
+    for (const Rank rank : chosen) total += SoftmaxTerm(logits[TokenOf(rank)], largest);
   } else {
     for (const float logit : logits) total += SoftmaxTerm(logit, largest);
   }
-  for (const int32_t expert : chosen) {
-    *weights++ = RoutingWeight(SoftmaxTerm(logits[expert], largest), total);
+  for (const Rank rank : chosen) {
+    *weights++ = RoutingWeight(SoftmaxTerm(logits[TokenOf(rank)], largest), total) * rule.scale;
   }
+}
+
+void RouteByMerit(std::span<const float> logits, const RoutingRule& rule, std::span<Rank> chosen,
+                  float* weights) {
+  Affinities affinities = {logits.data(), rule};
+  if (!rule.sigmoid) {
+    Rank greatest = 0;
+    for (const float logit : logits) greatest = std::max(greatest, ExpertRank(logit, 0));
+    affinities.largest = LogitOf(greatest);
+    for (const float logit : logits) affinities.total += SoftmaxTerm(logit, affinities.largest);
+  }
+  const int size = static_cast<int>(logits.size()) / rule.groups;
+  const auto offer = [&](int group, Greatest& to) {
+    for (int i = group * size; i < (group + 1) * size; ++i) to.Offer(affinities.MeritOf(i));
+  };
+  Rank best_groups[kMostGroups];
+  Greatest groups({best_groups, best_groups + rule.used_groups});
+  for (int group = 0; group < rule.groups; ++group) {
+    Rank two[2];
+    Greatest members(two);
+    if (rule.used_groups < rule.groups) offer(group, members);
+    groups.Offer(GroupRank(two[0], two[1], group));
+  }
+  Greatest experts(chosen);
+  for (int i = 0; i < rule.used_groups; ++i) offer(TokenOf(best_groups[i]), experts);
+
+  float sum = 0;
+  for (const Rank rank : chosen) sum += affinities.Of(TokenOf(rank));
+  for (const Rank rank : chosen) *weights++ = affinities.WeightOf(TokenOf(rank), sum);
 }
 
 }  // namespace
@@ -48,11 +79,12 @@ void Route(ThreadPool& pool, ConstMatrix logits, const RoutingRule& rule, const 
            uint32_t* counts) {
   const int64_t token_cost = kCyclesPerLogit * logits.columns;
   ParallelRanges(pool, logits.rows, token_cost, [&](int64_t begin, int64_t end) {
+    absl::FixedArray<Rank> chosen(rule.used);
     for (int64_t token = begin; token < end; ++token) {
-      const std::span row(logits.Row(token), logits.columns);
-      const std::span chosen(routes.experts + token * rule.used, rule.used);
-      ChooseExperts(row, chosen);
-      WeighExperts(row, chosen, rule.renormalize, routes.weights + token * rule.used);
+      (rule.is_plain() ? RoutePlainly : RouteByMerit)({logits.Row(token), logits.Row(token + 1)},
+                                                      rule, chosen,
+                                                      routes.weights + token * rule.used);
+      std::ranges::transform(chosen, routes.experts + token * rule.used, TokenOf);
     }
   });
   for (const int32_t expert : std::span(routes.experts, logits.rows * rule.used)) ++counts[expert];

@@ -25,6 +25,13 @@ void HostBackend::ScatterRows(ConstMatrix input, std::span<const int32_t> rows, 
   }
 }
 
+void HostBackend::JoinRows(ConstMatrix left, ConstMatrix right, Matrix output) {
+  for (int64_t row = 0; row < output.rows; ++row) {
+    std::copy_n(left.Row(row), left.columns, output.Row(row));
+    std::copy_n(right.Row(row), right.columns, output.Row(row) + left.columns);
+  }
+}
+
 absl::StatusOr<std::vector<ChoiceResult>> HostBackend::Choose(
     ConstMatrix logits, std::span<const ChoiceRequest> requests) {
   std::vector<ChoiceResult> results(logits.rows);
@@ -36,10 +43,19 @@ absl::StatusOr<std::vector<ChoiceResult>> HostBackend::Choose(
 
 void HostBackend::CopyPages(const KvCache& cache) const {
   const int64_t bytes = cache.page_bytes();
-  for (const SequenceRows& sequence : batch_) {
+  for (const SequenceRows& sequence : BatchOf(cache)) {
     if (sequence.copied_page == kNoPage) continue;
     std::copy_n(cache.data + sequence.copied_page * bytes, bytes,
                 cache.data + sequence.pages[sequence.first_position / kPageTokens] * bytes);
+  }
+}
+
+void HostBackend::CopyStates(const DeltaNet& layer) const {
+  const int64_t bytes = layer.shape.state_bytes();
+  for (const SequenceRows& sequence : trail_) {
+    if (sequence.copied_page == kNoPage) continue;
+    std::copy_n(layer.states + sequence.copied_page * bytes, bytes,
+                layer.states + sequence.pages[0] * bytes);
   }
 }
 

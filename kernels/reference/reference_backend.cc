@@ -13,6 +13,8 @@
 #include "kernels/host/host_backend.h"
 #include "kernels/kv_math.h"
 #include "kernels/quant/codec.h"
+#include "kernels/reference/delta_net.h"
+#include "kernels/reference/routing.h"
 #include "kernels/routing_math.h"
 
 namespace weft {
@@ -27,7 +29,8 @@ class CachedVector {
         size_(cache.head_size),
         bytes_(reinterpret_cast<uint8_t*>(cache.data) +
                sequence.pages[position / kPageTokens] * cache.page_bytes() +
-               (position % kPageTokens * 2 * cache.kv_heads + index) * KvBytes(type_, size_)) {}
+               position % kPageTokens * (cache.page_bytes() / kPageTokens) +
+               index * KvBytes(type_, size_)) {}
 
   void Write(const float* elements) const {
     if (type_ == KvType::kF16) {
@@ -69,19 +72,24 @@ double Dot(const float* left, std::span<const float> right) {
   return sum;
 }
 
-float Gated(const float* input, std::span<const float> gate, std::span<const float> up) {
-  const double x = Dot(input, gate);
-  return static_cast<float>(x / (1 + std::exp(-x)) * Dot(input, up));
+double Logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+float Gated(Activation activation, double gate, double up) {
+  double slope = 1;
+  if (activation == Activation::kGelu) slope = kGeluLinear + kGeluCubic * gate * gate;
+  if (activation == Activation::kClampedSilu && std::isfinite(gate + up)) {
+    slope = kClampedSlope;
+    gate = std::min<double>(gate, kClampedLimit);
+    up = std::clamp<double>(up, -kClampedLimit, kClampedLimit) + 1;
+  }
+  return static_cast<float>(gate * Logistic(slope * gate) * up);
 }
 
-// The greatest rank that is below `limit`.
-Rank NextRank(std::span<const float> logits, Rank limit) {
-  Rank next = 0;
-  for (int expert = 0; expert < std::ssize(logits); ++expert) {
-    const Rank rank = ExpertRank(logits[expert], expert);
-    if (rank < limit) next = std::max(next, rank);
-  }
-  return next;
+double Applied(Elementwise operation, double x, double scale, double target) {
+  if (!std::isfinite(x)) return std::numeric_limits<double>::quiet_NaN();
+  if (operation == Elementwise::kAdd) return target + scale * x;
+  if (operation == Elementwise::kTanh) return scale * std::tanh(x);
+  return target * Logistic(x) * (operation == Elementwise::kSiluGate ? x : 1);
 }
 
 void Rotate(const Rope& rope, int64_t row, Matrix heads) {
@@ -133,6 +141,13 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  void Apply(Elementwise operation, ConstMatrix operand, float scale, Matrix target) override {
+    for (int64_t i = 0; i < target.rows * target.columns; ++i) {
+      target.data[i] =
+          static_cast<float>(Applied(operation, operand.data[i], scale, target.data[i]));
+    }
+  }
+
   void MatMul(const ProductInput& operand, std::span<const Product> products) override {
     const ConstMatrix input = Normed(operand);
     for (const Product& product : products) {
@@ -150,13 +165,24 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void GatedMatMul(const ProductInput& operand, const Weights& gate, const Weights& up,
-                   Matrix output) override {
+                   Activation activation, Matrix output) override {
     const ConstMatrix input = Normed(operand);
     for (int64_t column = 0; column < output.columns; ++column) {
       const std::span<const float> gate_weights = Decode(gate, column, 0);
       const std::span<const float> up_weights = Decode(up, column, 1);
       for (int64_t row = 0; row < input.rows; ++row) {
-        output.Row(row)[column] = Gated(input.Row(row), gate_weights, up_weights);
+        output.Row(row)[column] =
+            Gated(activation, Dot(input.Row(row), gate_weights), Dot(input.Row(row), up_weights));
+      }
+    }
+  }
+
+  void HeadMatMul(ConstMatrix input, const Weights& stack, Matrix output) override {
+    for (int64_t column = 0; column < output.columns; ++column) {
+      const std::span<const float> weights = Decode(stack, column, 0);
+      const int64_t first = column / stack.shape.rows * stack.shape.columns;
+      for (int64_t row = 0; row < input.rows; ++row) {
+        output.Row(row)[column] = static_cast<float>(Dot(input.Row(row) + first, weights));
       }
     }
   }
@@ -164,24 +190,10 @@ class ReferenceBackend final : public HostBackend {
   void Route(ConstMatrix logits, const RoutingRule& rule, const Routes& routes,
              uint32_t* counts) override {
     for (int64_t token = 0; token < logits.rows; ++token) {
-      const std::span row(logits.Row(token), logits.columns);
-      int32_t* chosen = routes.experts + token * rule.used;
-      Rank rank = std::numeric_limits<Rank>::max();
-      const float largest = LogitOf(NextRank(row, rank));
-      for (int k = 0; k < rule.used; ++k) {
-        rank = NextRank(row, rank);
-        chosen[k] = TokenOf(rank);
-        ++counts[chosen[k]];
-      }
-      TokenWeight total = 0;
-      for (int expert = 0; expert < logits.columns; ++expert) {
-        if (rule.renormalize && ExpertRank(row[expert], expert) < rank) continue;
-        total += SoftmaxTerm(row[expert], largest);
-      }
-      for (int k = 0; k < rule.used; ++k) {
-        routes.weights[token * rule.used + k] =
-            RoutingWeight(SoftmaxTerm(row[chosen[k]], largest), total);
-      }
+      const std::span chosen(routes.experts + token * rule.used, rule.used);
+      reference::Route({logits.Row(token), logits.Row(token + 1)}, rule, chosen,
+                       routes.weights + token * rule.used);
+      for (const int32_t expert : chosen) ++counts[expert];
     }
   }
 
@@ -192,13 +204,15 @@ class ReferenceBackend final : public HostBackend {
       if (matrix < 0 || matrix >= experts.count()) continue;
       for (int64_t column = 0; column < inner.columns; ++column) {
         const int64_t row = matrix * inner.columns + column;
-        inner.Row(choice)[column] = Gated(input.Row(choice / routes.used),
-                                          Decode(experts.gate, row, 0), Decode(experts.up, row, 1));
+        const float* x = input.Row(choice / routes.used);
+        inner.Row(choice)[column] =
+            Gated(experts.activation, Affine(x, experts.gate, experts.gate_biases, row),
+                  Affine(x, experts.up, experts.up_biases, row));
       }
       for (int64_t column = 0; column < outputs.columns; ++column) {
         const int64_t row = matrix * outputs.columns + column;
         outputs.Row(choice)[column] =
-            static_cast<float>(Dot(inner.Row(choice), Decode(experts.down, row, 0)));
+            static_cast<float>(Affine(inner.Row(choice), experts.down, experts.down_biases, row));
       }
     }
   }
@@ -222,7 +236,7 @@ class ReferenceBackend final : public HostBackend {
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                     const KvCache& cache) override {
     CopyPages(cache);
-    for (const SequenceRows& sequence : batch()) {
+    for (const SequenceRows& sequence : BatchOf(cache)) {
       for (int64_t i = 0; i < sequence.rows; ++i) {
         const int64_t row = sequence.first_row + i;
         const int64_t position = sequence.first_position + i;
@@ -231,6 +245,7 @@ class ReferenceBackend final : public HostBackend {
         for (int64_t head = 0; head < cache.kv_heads; ++head) {
           const int64_t column = head * cache.head_size;
           CachedVector(cache, sequence, position, head).Write(keys.Row(row) + column);
+          if (cache.latent_size > 0) continue;
           CachedVector(cache, sequence, position, cache.kv_heads + head)
               .Write(values.Row(row) + column);
         }
@@ -241,14 +256,24 @@ class ReferenceBackend final : public HostBackend {
   void Attention(ConstMatrix queries, const KvCache& cache, const AttentionScores& scores,
                  Matrix output) override {
     const int64_t heads = queries.columns / cache.head_size;
-    for (const SequenceRows& sequence : batch()) {
+    for (const SequenceRows& sequence : BatchOf(cache)) {
       for (int64_t i = 0; i < sequence.rows; ++i) {
         for (int64_t head = 0; head < heads; ++head) {
-          const int64_t offset = ((sequence.first_row + i) * heads + head) * cache.head_size;
-          Attend(queries.data + offset, cache, sequence, head / (heads / cache.kv_heads),
-                 sequence.first_position + i, scores, output.data + offset);
+          const int64_t index = (sequence.first_row + i) * heads + head;
+          const double sink =
+              scores.sinks ? scores.sinks[head] : -std::numeric_limits<double>::infinity();
+          Attend(queries.data + index * cache.head_size, cache, sequence,
+                 head / (heads / cache.kv_heads), sequence.first_position + i, scores, sink,
+                 output.data + index * cache.value_size());
         }
       }
+    }
+  }
+
+  void RunDeltaNet(const DeltaNet& layer, const DeltaNetInputs& inputs, Matrix output) override {
+    CopyStates(layer);
+    for (const SequenceRows& sequence : trail()) {
+      reference::RunDeltaNet(layer, inputs, sequence, output);
     }
   }
 
@@ -272,8 +297,12 @@ class ReferenceBackend final : public HostBackend {
     return values;
   }
 
+  double Affine(const float* input, const Weights& weights, const float* biases, int64_t row) {
+    return Dot(input, Decode(weights, row, 0)) + (biases != nullptr ? biases[row] : 0);
+  }
+
   void Attend(const float* query, const KvCache& cache, const SequenceRows& sequence,
-              int64_t kv_head, int64_t last_position, const AttentionScores& scores,
+              int64_t kv_head, int64_t last_position, const AttentionScores& scores, double sink,
               float* output) {
     const int size = cache.head_size;
     const auto score = [&](int64_t position) {
@@ -285,19 +314,22 @@ class ReferenceBackend final : public HostBackend {
     };
     const int64_t first_position =
         scores.window == 0 ? 0 : std::max<int64_t>(0, last_position + 1 - scores.window);
-    double maximum = -std::numeric_limits<double>::infinity();
+    double maximum = sink;
     for (int64_t position = first_position; position <= last_position; ++position) {
       maximum = std::max(maximum, score(position));
     }
-    double total = 0;
+    double total = std::exp(sink - maximum);
+    const int skipped = size - cache.value_size();
     std::fill(weighted_values_.begin(), weighted_values_.end(), 0);
     for (int64_t position = first_position; position <= last_position; ++position) {
       const double weight = std::exp(score(position) - maximum);
-      const CachedVector value(cache, sequence, position, cache.kv_heads + kv_head);
-      for (int i = 0; i < size; ++i) weighted_values_[i] += weight * value[i];
+      const CachedVector value(cache, sequence, position,
+                               cache.latent_size > 0 ? 0 : cache.kv_heads + kv_head);
+      for (int i = skipped; i < size; ++i) weighted_values_[i] += weight * value[i];
       total += weight;
     }
-    for (int i = 0; i < size; ++i) output[i] = static_cast<float>(weighted_values_[i] / total);
+    for (int i = skipped; i < size; ++i)
+      *output++ = static_cast<float>(weighted_values_[i] / total);
   }
 
   std::vector<float> decoded_;

@@ -25,7 +25,7 @@ struct DenseRun {
       const ExpertWeights one = file.Load(backend, expert, 1);
       const Matrix gated = inner.emplace_back(input.rows, file.gate.shape.rows).view();
       const Matrix output = outputs.emplace_back(input.rows, input.columns).view();
-      backend.GatedMatMul({input}, one.gate, one.up, gated);
+      backend.GatedMatMul({input}, one.gate, one.up, Activation::kSilu, gated);
       backend.MatMul({gated}, {{Product{&one.down, output}}});
     }
   }

@@ -243,7 +243,8 @@ TEST_P(MatMulTest, GatesOneProductWithAnother) {
   std::vector<Guarded> outputs;
   for (const auto& backend : {Cpu({.threads = 3}), PortableCpu(), Reference()}) {
     Guarded& output = outputs.emplace_back(131, 43);
-    backend->GatedMatMul({input.view()}, gate.Load(*backend), up.Load(*backend), output.view());
+    backend->GatedMatMul({input.view()}, gate.Load(*backend), up.Load(*backend), Activation::kSilu,
+                         output.view());
     const Guarded gates = Multiply(*backend, gate, input.view());
     Guarded expected = Multiply(*backend, up, input.view());
     for (int i = 0; i < 131 * 43; ++i) {

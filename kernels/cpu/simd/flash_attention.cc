@@ -11,6 +11,7 @@
 #include "kernels/cpu/simd/gemm.h"
 #include "kernels/cpu/simd/kernels.h"
 #include "kernels/cpu/simd/math.h"
+#include "kernels/cpu/simd/transpose.h"
 
 namespace weft::cpu::WEFT_ISA {
 namespace {
@@ -22,10 +23,10 @@ int32_t PageOf(const QueryTile& tile, int row, int64_t position) {
   return tile.sequences[sequence].pages[position / kPageTokens];
 }
 
-// Of a tile's row in the queries and the output.
-int64_t OffsetOf(const QueryTile& tile, int row) {
+// How many heads a tile's row comes after row 0, in the queries and the output.
+int64_t HeadsBefore(const QueryTile& tile, int row) {
   const int64_t index = tile.first_row + row;
-  return index / tile.group * tile.token_stride + index % tile.group * tile.head.size;
+  return index / tile.group * (tile.token_stride / tile.head.size) + index % tile.group;
 }
 
 int64_t PositionOf(const QueryTile& tile, int row) {
@@ -109,7 +110,7 @@ WEFT_INLINE SumInParts Weigh(float maximum, int keys, float* scores, SumInParts 
 template <typename KeysSeen>
 void SoftmaxStep(const QueryTile& tile, Range rows, KeysSeen keys_seen, AttentionScratch& scratch,
                  SumInParts* totals, PartialAttention& partial) {
-  const int size = tile.head.size;
+  const int size = tile.head.value_size();
   float decay[kTileRows] = {};
   for (int row = rows.first; row < rows.end; ++row) {
     const float earlier = partial.maximum[row];
@@ -140,7 +141,7 @@ struct Page {
 template <KvType kType>
 void Expand(const CachedHead& head, int32_t id, int slots, AttentionScratch& scratch) {
   ExpandKeys<kType>(head.Keys(id), head.size, slots, scratch.keys);
-  ExpandValues<kType>(head.Values(id), head.size, slots, scratch.values);
+  if (head.latent_size == 0) ExpandValues<kType>(head.Values(id), head.size, slots, scratch.values);
 }
 
 // The page that `row` has from `start` on.
@@ -151,21 +152,27 @@ Page Read(const QueryTile& tile, int row, int64_t start, AttentionScratch& scrat
   const int32_t id = PageOf(tile, row, start);
   const auto* next = reinterpret_cast<const Float16*>(
       head.Keys(PageOf(tile, row, std::min(start + kPageTokens, last_position))));
-  if (head.type == KvType::kF16) {
-    return {start, reinterpret_cast<const Float16*>(head.Keys(id)),
-            reinterpret_cast<const Float16*>(head.Values(id)), next};
-  }
   const auto slots = static_cast<int>(std::min<int64_t>(kPageTokens, last_position - start + 1));
-  (head.type == KvType::kQ8_0 ? Expand<KvType::kQ8_0> : Expand<KvType::kQ4_0>)(head, id, slots,
-                                                                               scratch);
-  return {start, scratch.keys, scratch.values, next};
+  Page page = {start, scratch.keys, scratch.values, next};
+  if (head.type == KvType::kF16) {
+    page.keys = reinterpret_cast<const Float16*>(head.Keys(id));
+    if (head.latent_size == 0) page.values = reinterpret_cast<const Float16*>(head.Values(id));
+  } else {
+    (head.type == KvType::kQ8_0 ? Expand<KvType::kQ8_0> : Expand<KvType::kQ4_0>)(head, id, slots,
+                                                                                 scratch);
+  }
+  if (head.latent_size > 0) {
+    Transpose(page.keys + (head.size - head.latent_size) * kPageTokens, head.latent_size, slots,
+              scratch.values);
+  }
+  return page;
 }
 
 // For up to kTileRows rows, which all see some of the page. Reading its keys prefetches its values,
 // and reading those prefetches the next page.
 void AttendPage(const QueryTile& tile, Range rows, const Page& page, AttentionScratch& scratch,
                 SumInParts* totals, PartialAttention& partial) {
-  const int size = tile.head.size;
+  const int size = tile.head.value_size();
   const int64_t start = page.start;
   const auto [first, end] = rows;
   const auto keys_seen = [&](int row) {
@@ -185,12 +192,12 @@ void AttendPage(const QueryTile& tile, Range rows, const Page& page, AttentionSc
         .Run();
   };
 
-  Gemm<Float16>{.a = {scratch.queries + first * size, size},
+  Gemm<Float16>{.a = {scratch.queries + first * tile.head.size, tile.head.size},
                 .b = {page.keys, kPageTokens},
                 .c = {scratch.scores[0], kPageTokens},
                 .rows = end - first,
                 .width = (keys_seen(end - 1).end + kLanes - 1) / kLanes * kLanes,
-                .depth = size,
+                .depth = tile.head.size,
                 .lookahead = page.values - page.keys}
       .Run();
   // How many of the page's first keys all these rows see.
@@ -236,21 +243,22 @@ void Cache(const float* key, const float* value, int32_t page, int slot, const C
     const int count = Left(head.size, i);
     const Halves rounded = ToFloat16(LoadUpTo(count, key + i));
     for (int lane = 0; lane < count; ++lane) keys[(i + lane) * kPageTokens].bits = rounded[lane];
-    StoreUpTo(count, ToFloat16(LoadUpTo(count, value + i)), values + i);
+    if (value != nullptr) StoreUpTo(count, ToFloat16(LoadUpTo(count, value + i)), values + i);
   }
 }
 
 void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
             PartialAttention& partial) {
   const int size = tile.head.size;
+  const int value_size = tile.head.value_size();
   const int64_t start = split * kSplitKeys;
   const int64_t end = std::min(start + kSplitKeys, PositionOf(tile, tile.rows - 1) + 1);
   const Range rows = split == 0 ? Range{0, tile.rows} : RowsSeeing(tile, start, kSplitKeys);
   SumInParts totals[kMostSiblingRows];
   for (int row = rows.first; row < rows.end; ++row) {
-    std::memcpy(scratch.queries + row * size, tile.queries + OffsetOf(tile, row),
+    std::memcpy(scratch.queries + row * size, tile.queries + HeadsBefore(tile, row) * size,
                 size * sizeof(float));
-    std::memset(partial.values + row * size, 0, size * sizeof(float));
+    std::memset(partial.values + row * value_size, 0, value_size * sizeof(float));
     partial.maximum[row] = kMinusInfinity;
     totals[row] = {};
   }
@@ -263,7 +271,7 @@ void Attend(const QueryTile& tile, int64_t split, AttentionScratch& scratch,
 
 void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial,
            PartialAttention& merged) {
-  const int size = tile.head.size;
+  const int size = tile.head.value_size();
   const Range rows = RowsSeeing(tile, split * kSplitKeys, kSplitKeys);
   for (int row = rows.first; row < rows.end; ++row) {
     const float maximum = std::max(merged.maximum[row], partial.maximum[row]);
@@ -281,12 +289,17 @@ void Merge(const QueryTile& tile, int64_t split, const PartialAttention& partial
 }
 
 void Normalize(const QueryTile& tile, const PartialAttention& merged) {
-  const int size = tile.head.size;
+  const int size = tile.head.value_size();
   for (int row = 0; row < tile.rows; ++row) {
-    float* output = tile.output + OffsetOf(tile, row);
+    float total = merged.total[row];
+    if (const float* sinks = tile.scores.sinks) {
+      const float excess = sinks[(tile.first_row + row) % tile.group] - merged.maximum[row];
+      total += Exp(Broadcast(excess > kLargestExponent ? kLargestExponent : excess))[0];
+    }
+    float* output = tile.output + HeadsBefore(tile, row) * size;
     for (int i = 0; i < size; i += kLanes) {
       const Floats sum = LoadUpTo(Left(size, i), merged.values + row * size + i);
-      StoreUpTo(Left(size, i), sum / merged.total[row], output + i);
+      StoreUpTo(Left(size, i), sum / total, output + i);
     }
   }
 }

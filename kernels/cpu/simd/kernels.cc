@@ -9,12 +9,15 @@ const KernelTable& Kernels() {
       .store = StoreSums,
       .store_gated = StoreGatedSums,
       .rms_norm = RmsNorm,
+      .apply = Apply,
       .rotate = Rotate,
       .mix = Mix,
       .cache = Cache,
       .attend = Attend,
       .merge = Merge,
       .normalize = Normalize,
+      .convolve = Convolve,
+      .delta_rule = DeltaRule,
       .logits = {Largest, Weigh},
   };
   return kTable;

@@ -1,6 +1,7 @@
 // Transcendental functions whose bits depend on no library. Each passes NaN on.
 #pragma once
 
+#include "base/activation.h"
 #include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu::WEFT_ISA {
@@ -29,5 +30,17 @@ WEFT_INLINE Floats OnePlusExp(Floats x) {
 
 WEFT_INLINE Floats Silu(Floats x) { return x / OnePlusExp(-x); }
 WEFT_INLINE Floats Tanh(Floats x) { return 1 - 2 / OnePlusExp(x + x); }
+
+WEFT_INLINE Floats Activate(Activation activation, Floats gate, Floats up) {
+  if (activation == Activation::kSilu) return Silu(gate) * up;
+  if (activation == Activation::kGelu) {
+    return gate / OnePlusExp(-gate * (kGeluLinear + kGeluCubic * gate * gate)) * up;
+  }
+  const Floats limit = Broadcast(kClampedLimit);
+  const Floats capped = gate > limit ? limit : gate;
+  const Floats clamped = Max(-limit, up > limit ? limit : up);
+  // The last terms keep an infinity from being clamped away.
+  return capped / OnePlusExp(-kClampedSlope * capped) * (clamped + 1) + gate * 0 + up * 0;
+}
 
 }  // namespace weft::cpu::WEFT_ISA

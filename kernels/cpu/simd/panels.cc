@@ -113,9 +113,16 @@ void StoreSums(const PanelSums& sums, const float* bias, float scale, bool accum
             });
 }
 
-void StoreGatedSums(const PanelSums& gate, const PanelSums& up, const PanelOutput& output) {
-  StoreEach(output, [&](int token, int i, int, const float*) {
-    return Silu(LoadFloats(&gate.tokens[token][i])) * LoadFloats(&up.tokens[token][i]);
+void StoreGatedSums(const PanelSums& gate, const PanelSums& up, const PanelGate& rule,
+                    const PanelOutput& output) {
+  StoreEach(output, [&gate, &up, rule](int token, int i, int count, const float*) {
+    Floats gate_sum = LoadFloats(&gate.tokens[token][i]);
+    Floats up_sum = LoadFloats(&up.tokens[token][i]);
+    if (rule.gate_bias != nullptr) {
+      gate_sum += LoadUpTo(count, rule.gate_bias + i);
+      up_sum += LoadUpTo(count, rule.up_bias + i);
+    }
+    return Activate(rule.activation, gate_sum, up_sum);
   });
 }
 

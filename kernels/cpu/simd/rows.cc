@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/simd/dots.h"
 #include "kernels/cpu/simd/kernels.h"
+#include "kernels/cpu/simd/math.h"
 
 namespace weft::cpu::WEFT_ISA {
 namespace {
@@ -82,6 +83,14 @@ void RotateAdjacent(const float* cosines, const float* sines, int64_t pairs, flo
   }
 }
 
+// x * 0 keeps an infinity from saturating.
+WEFT_INLINE Floats Applied(Elementwise operation, Floats x, float scale, Floats target) {
+  if (operation == Elementwise::kAdd) return target + scale * x;
+  if (operation == Elementwise::kTanh) return scale * Tanh(x) + x * 0;
+  if (operation == Elementwise::kSiluGate) return target * Silu(x);
+  return target / OnePlusExp(-x) + x * 0;
+}
+
 }  // namespace
 
 void Quantize(const float* row, int64_t columns, int token, const QuantizedPass& pass) {
@@ -123,6 +132,15 @@ void RmsNorm(const float* input, const float* weight, float epsilon, int64_t col
   for (int64_t i = 0; i < columns; i += kLanes) {
     const int64_t count = columns - i;
     StoreUpTo(count, LoadUpTo(count, input + i) * scale * LoadUpTo(count, weight + i), output + i);
+  }
+}
+
+void Apply(Elementwise operation, const float* operand, float scale, int64_t count, float* target) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const int64_t left = count - i;
+    StoreUpTo(left,
+              Applied(operation, LoadUpTo(left, operand + i), scale, LoadUpTo(left, target + i)),
+              target + i);
   }
 }
 

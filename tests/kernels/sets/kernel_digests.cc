@@ -89,7 +89,7 @@ class Digests {
       const PanelOutput view = {output.data(), columns, tokens, columns};
       kernels_.store(sums, Values(columns).data(), 0.3F, /*accumulate=*/true, view);
       Add(output);
-      kernels_.store_gated(sums, sums, view);
+      kernels_.store_gated(sums, sums, {}, view);
       Add(output);
     }
   }
