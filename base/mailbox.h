@@ -42,7 +42,10 @@ class Mailbox {
   // The next item; nothing if the deadline passes first; or, after the last, why it was closed.
   absl::StatusOr<std::optional<T>> Pop(Time deadline) {
     std::unique_lock lock(mutex_);
-    if (!changed_.wait_until(lock, deadline, [&] { return HasNews(); })) return std::nullopt;
+    const auto has_news = [&] { return HasNews(); };
+    // With glibc before 2.30, a wait until Time::max() overflows and spins.
+    if (deadline == Time::max()) changed_.wait(lock, has_news);
+    if (!changed_.wait_until(lock, deadline, has_news)) return std::nullopt;
     if (items_.empty()) return reason_;
     return std::optional(TakeFirst());
   }

@@ -19,7 +19,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
 find_program(WEFT_CCACHE ccache)
 if(WEFT_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With a base directory, two checkouts share their cache entries.
+  # With a base directory, two checkouts share the cache entries of files that are not in batches.
   set(CMAKE_CXX_COMPILER_LAUNCHER
       ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${WEFT_CCACHE})
 endif()

@@ -19,6 +19,7 @@ weft_library(weft_engine
     schedule/scheduler.cc
     schedule/sequence.cc
     schedule/speculation.cc
+    schedule/trail.cc
   PUBLIC weft_placement weft_proto weft_spec weft_text
   PRIVATE PkgConfig::xxhash)
 

@@ -74,6 +74,7 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   welcome.set_rope_scaling(options.rope.scaling);
   welcome.set_rope_factor(options.rope.factor);
   welcome.set_rope_original_context(options.rope.original_context);
+  welcome.set_rope_context(options.rope.context);
   welcome.set_kv_bits(static_cast<int>(options.kv_type));
   return model;
 }

@@ -4,6 +4,7 @@
 
 #include "base/token.h"
 #include "base/units.h"
+#include "model/tensor_list.h"
 
 namespace weft {
 namespace {
@@ -20,27 +21,46 @@ int64_t MatrixBytes(const TensorSpec& matrix) {
   return LoadedMatrixBytes(matrix.type, matrix.rows, matrix.columns);
 }
 
-// Vectors are held as f32, whatever their type in the file.
-int64_t VectorBytes(const std::optional<TensorSpec>& vector) {
-  return vector ? vector->columns * kFloatBytes : 0;
+int64_t LoadedBytes(const TensorList& tensors) {
+  int64_t bytes = 0;
+  for (const TensorSpec* matrix : tensors.matrices)
+    bytes += matrix->matrices * MatrixBytes(*matrix);
+  for (const TensorSpec* vector : tensors.vectors) {
+    bytes += vector->rows * vector->columns * kFloatBytes;
+  }
+  return bytes;
 }
 
-int64_t LinearBytes(const LinearSpec& linear) {
-  return MatrixBytes(linear.weight) + VectorBytes(linear.bias);
+// Of one expert.
+int64_t ExpertBiasBytes(const LayerSpec& layer) {
+  const std::optional<ExpertsSpec>& experts = layer.feed_forward.experts;
+  if (!experts || !experts->biases) return 0;
+  const auto& [gate, up, down] = *experts->biases;
+  return (gate.columns + up.columns + down.columns) * kFloatBytes;
 }
 
-int64_t GatedBytes(const GatedSpec& gated) {
-  return MatrixBytes(gated.gate) + MatrixBytes(gated.up) + LinearBytes(gated.down);
+int64_t KvPageBytes(const HeadsSpec& heads) {
+  return int64_t{heads.latent_size > 0 ? 1 : 2} * heads.kv_count * kPageTokens *
+         KvBytes(heads.kv_type, heads.size);
 }
 
-int64_t RouterBytes(const ExpertsSpec& experts) {
-  return MatrixBytes(experts.router) +
-         (experts.shared_gate ? MatrixBytes(*experts.shared_gate) : 0);
+// The outputs of its core's products, and then its result or else its joined queries and key.
+int64_t MixerFloats(const MixerSpec& mixer, const TensorList& tensors) {
+  const auto padded = [](int64_t columns) { return RoundUp(columns, kMixerColumnPadding); };
+  int64_t floats = 0;
+  for (const TensorSpec* matrix : tensors.matrices) {
+    if (matrix != &mixer.output.weight) floats += padded(matrix->matrices * matrix->rows);
+  }
+  const HeadsSpec* heads = mixer.heads();
+  if (heads == nullptr || heads->latent_size == 0) {
+    return floats + padded(mixer.output.weight.columns);
+  }
+  return floats + padded(int64_t{heads->count} * heads->size) + padded(heads->size);
 }
 
 // The step's tokens prepared once, and a batch of the rows between an expert's products.
 int64_t CpuExpertWorkspaceBytes(const ActivationWidths& widths, int64_t step_tokens) {
-  const int64_t choices = step_tokens * widths.used_experts;
+  const int64_t choices = step_tokens * std::max(widths.used_experts, widths.latent_heads);
   return 9 * (step_tokens + std::min<int64_t>(choices, 512)) * widths.WidestInput() + 4 * choices +
          16 * kKiB;
 }
@@ -79,9 +99,9 @@ int64_t ExchangeFloats(const ActivationWidths& widths, const StepLimits& limits,
 
 int64_t OwnerFloats(const ActivationWidths& widths, const StepLimits& limits, bool gpu,
                     int expert_workers) {
-  // Queries and the attention's output; keys and values; the router's logits; the inner rows.
-  int64_t once = 2 * (widths.queries + widths.keys) + widths.experts + widths.inner +
-                 widths.used_experts * widths.expert_inner;
+  // The mixer's, the router's logits and the inner rows.
+  int64_t once =
+      widths.mixer + widths.experts + widths.inner + widths.used_experts * widths.expert_inner;
   // The residual, its normed copy and its output rows.
   int64_t each_step = 3 * widths.residual + widths.angles;
   if (widths.experts > 0) {
@@ -98,6 +118,24 @@ int64_t OwnerFloats(const ActivationWidths& widths, const StepLimits& limits, bo
 
 }  // namespace
 
+// Sequences take pages as they need them, so these sizes decide only how many run at once.
+TrailShape PlanTrail(const ModelSpec& spec, const StepLimits& limits) {
+  const int64_t pages = limits.pages;
+  const int64_t slots = limits.slots;
+  if (spec.delta_net() != nullptr) {
+    // One for every 1,024 tokens of the pool. Each slot could use its own and a checkpoint.
+    const int64_t states = std::min(std::max<int64_t>(pages / 16, 8), 2 * slots + 2);
+    return {.is_recurrent = true, .pages = static_cast<int>(states)};
+  }
+  const int window = spec.window();
+  if (window == 0) return {};
+  const int64_t each = DivideRoundingUp(window, kPageTokens) + 2;
+  const int64_t in_flight = (limits.steps_in_flight + int64_t{1}) *
+                            (DivideRoundingUp(limits.step_tokens, kPageTokens) + 1);
+  const int64_t held = std::min(slots * each, std::max(4 * each, pages / 4));
+  return {.window = window, .pages = static_cast<int>(std::min(pages, held + in_flight))};
+}
+
 int64_t MostTableEntries(const StepLimits& limits) {
   return std::max<int64_t>(limits.pages,
                            std::min<int64_t>(int64_t{limits.pages} * limits.slots, 1 << 18));
@@ -108,16 +146,24 @@ int64_t MostReturnedLogitRows(int vocabulary) {
 }
 
 int64_t ActivationWidths::WidestInput() const {
-  return std::max({residual, queries, inner, expert_inner});
+  return std::max({residual, mixer_input, inner, expert_inner});
 }
 
 int64_t ActivationWidths::WidestExpertInput() const { return std::max(residual, expert_inner); }
 
 ActivationWidths MeasureActivations(const ModelSpec& spec) {
-  ActivationWidths widths = {.residual = spec.width, .angles = int64_t{2} * spec.rope.pairs};
+  ActivationWidths widths = {.residual = spec.width,
+                             .angles = int64_t{2} * spec.rope.pairs * (spec.window_rope ? 2 : 1)};
+  if (const HeadsSpec* heads = spec.heads()) {
+    widths.queries = int64_t{heads->count} * heads->size;
+    if (heads->latent_size > 0) widths.latent_heads = heads->count;
+  }
   for (const LayerSpec& layer : spec.layers) {
-    widths.queries = std::max(widths.queries, layer.mixer.query.weight.rows);
-    widths.keys = std::max(widths.keys, layer.mixer.key.weight.rows);
+    const TensorList mixer(layer.mixer);
+    widths.mixer = std::max(widths.mixer, MixerFloats(layer.mixer, mixer));
+    for (const TensorSpec* matrix : mixer.matrices) {
+      widths.mixer_input = std::max(widths.mixer_input, matrix->columns);
+    }
     if (const auto& dense = layer.feed_forward.dense) {
       widths.inner = std::max(widths.inner, dense->up.rows);
     }
@@ -131,7 +177,11 @@ ActivationWidths MeasureActivations(const ModelSpec& spec) {
 }
 
 int64_t ExpertBytes(const LayerSpec& layer) {
-  return layer.feed_forward.experts ? GatedBytes(layer.feed_forward.experts->stacks) : 0;
+  const std::optional<ExpertsSpec>& experts = layer.feed_forward.experts;
+  if (!experts) return 0;
+  const GatedSpec& stacks = experts->stacks;
+  return MatrixBytes(stacks.gate) + MatrixBytes(stacks.up) + MatrixBytes(stacks.down.weight) +
+         ExpertBiasBytes(layer);
 }
 
 int64_t FeedForwardBytes(const ModelSpec& spec) {
@@ -149,18 +199,10 @@ int64_t FeedForwardBytes(const ModelSpec& spec) {
 }
 
 int64_t WeightBytes(const LayerSpec& layer) {
-  const AttentionSpec& mixer = layer.mixer;
-  const FeedForwardSpec& feed_forward = layer.feed_forward;
-  return VectorBytes(mixer.norm) + VectorBytes(mixer.query_norm) + VectorBytes(mixer.key_norm) +
-         LinearBytes(mixer.query) + LinearBytes(mixer.key) + LinearBytes(mixer.value) +
-         LinearBytes(mixer.output) + VectorBytes(feed_forward.norm) +
-         (feed_forward.dense ? GatedBytes(*feed_forward.dense) : 0) +
-         (feed_forward.experts ? RouterBytes(*feed_forward.experts) : 0);
+  return LoadedBytes(TensorList(layer.mixer, layer.feed_forward));
 }
 
-int64_t WeightBytes(const HeadSpec& head) {
-  return VectorBytes(head.norm) + MatrixBytes(head.output);
-}
+int64_t WeightBytes(const HeadSpec& head) { return LoadedBytes(TensorList(head)); }
 
 int64_t WeightBytes(const ModelSpec& spec, LayerRange layers) {
   int64_t bytes = layers.end() == spec.layer_count() ? WeightBytes(spec.head) : 0;
@@ -169,8 +211,14 @@ int64_t WeightBytes(const ModelSpec& spec, LayerRange layers) {
 }
 
 int64_t PageBytes(const LayerSpec& layer) {
-  const AttentionSpec& mixer = layer.mixer;
-  return int64_t{2} * mixer.kv_heads * kPageTokens * KvBytes(mixer.kv_type, mixer.head_size);
+  const HeadsSpec* heads = layer.mixer.heads();
+  return heads != nullptr && heads->window == 0 ? KvPageBytes(*heads) : 0;
+}
+
+int64_t TrailPageBytes(const LayerSpec& layer) {
+  const HeadsSpec* heads = layer.mixer.heads();
+  if (heads == nullptr) return layer.mixer.delta_net()->shape.state_bytes();
+  return heads->window > 0 ? KvPageBytes(*heads) : 0;
 }
 
 int64_t PageBytes(const ModelSpec& spec, LayerRange layers) {
@@ -184,7 +232,8 @@ int64_t WorkspaceBytes(const ModelSpec& spec, int step_tokens, Processor process
   const ActivationWidths widths = MeasureActivations(spec);
   const int64_t prepared_input = step_tokens * widths.WidestInput() * kFloatBytes;
   if (!processor.gpu) {
-    return (widths.experts > 0 ? CpuExpertWorkspaceBytes(widths, step_tokens) : prepared_input) +
+    return (widths.experts + widths.latent_heads > 0 ? CpuExpertWorkspaceBytes(widths, step_tokens)
+                                                     : prepared_input) +
            (owns_layers ? (4 + processor.threads) * kMiB : 0);
   }
   const int64_t products = prepared_input + GpuExpertWorkspaceBytes(widths, step_tokens);
@@ -206,7 +255,11 @@ int64_t ScratchBytes(const ModelSpec& spec, const StepLimits& limits, Processor 
   const int64_t bytes =
       (limits.step_tokens * floats + kLogitRows * logits + counters) * kFloatBytes +
       WorkspaceBytes(spec, limits.step_tokens, processor, duties.owns_layers);
-  if (processor.gpu) return bytes + duties.expert_workers * kNcclBytesPerPeer;
+  if (processor.gpu) {
+    int64_t biases = 0;  // Those of the experts in host memory stay on the device.
+    for (const LayerSpec& layer : spec.layers) biases += widths.experts * ExpertBiasBytes(layer);
+    return bytes + biases + duties.expert_workers * kNcclBytesPerPeer;
+  }
 
   // The sampler works on four rows of logits. Returned rows are queued and copied as residuals are.
   const int64_t logit_rows =

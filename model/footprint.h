@@ -29,6 +29,14 @@ enum class HostExperts {
   kFastest,  // The CPU for few tokens and the GPU for many, each from its own copy. Not exact.
 };
 
+// Layers with a window or a recurrent state do not keep every position. What they keep of a
+// sequence is its trail, in pages from a second pool: those that the window touches, or the state.
+struct TrailShape {
+  int window = 0;
+  bool is_recurrent = false;
+  int pages = 0;  // Or 0 if the model has no such layers.
+};
+
 // Bounds on the steps of one pipeline.
 struct StepLimits {
   int step_tokens = 0;
@@ -36,7 +44,11 @@ struct StepLimits {
   int slots = 0;  // Sequences that have pages at one time.
   int pages = 0;
   int open_steps = 1;  // On a stage that has expert workers: while one waits, another computes.
+  TrailShape trail;
 };
+
+// The trail that goes with the other limits.
+TrailShape PlanTrail(const ModelSpec& spec, const StepLimits& limits);
 
 // What a stage computes on, as far as its memory depends on that.
 struct Processor {
@@ -51,6 +63,9 @@ struct Duties {
   int expert_workers = 0;  // An owner's.
 };
 
+// Each of a mixer's activations has room for a multiple of this many columns, which aligns them.
+inline constexpr int64_t kMixerColumnPadding = 32;
+
 // The head computes the logits of this many rows at a time.
 inline constexpr int kLogitRows = 32;
 
@@ -63,8 +78,10 @@ int64_t MostReturnedLogitRows(int vocabulary);
 // The widest that any layer makes each kind of activation, in floats for a token.
 struct ActivationWidths {
   int64_t residual = 0;
+  int64_t mixer = 0;        // All that lies between its norm and its output,
+  int64_t mixer_input = 0;  // and the most of that which one product reads.
   int64_t queries = 0;
-  int64_t keys = 0;
+  int64_t latent_heads = 0;
   int64_t inner = 0;
   int64_t angles = 0;
   // A token has `used_experts` rows of `expert_inner`, and as many of the residual's width.
@@ -90,7 +107,9 @@ int64_t WeightBytes(const HeadSpec& head);
 // Without the embedding table, whose rows are read from the file as tokens need them.
 int64_t WeightBytes(const ModelSpec& spec, LayerRange layers);
 
+// A layer has pages of one pool only.
 int64_t PageBytes(const LayerSpec& layer);
+int64_t TrailPageBytes(const LayerSpec& layer);
 int64_t PageBytes(const ModelSpec& spec, LayerRange layers);
 
 // The most that a back end's workspace may take. Without layers, it only runs experts.

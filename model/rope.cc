@@ -35,6 +35,11 @@ int64_t RopeSpec::StretchedContext() const {
   return static_cast<int64_t>(std::min(original_context * factor, 0x1p30));
 }
 
+double RopeSpec::ScoreFactor() const {
+  if (scaling != RopeScaling::kYarn || !score_slope) return 1;
+  return std::pow(1 + *score_slope * std::log(factor), 2);
+}
+
 absl::Status ApplyRopeOverride(const RopeOverride& wanted, RopeSpec& rope) {
   if (wanted.original_context != 0) rope.original_context = wanted.original_context;
   if (wanted.factor != 0) {
@@ -57,7 +62,8 @@ absl::Status ApplyRopeOverride(const RopeOverride& wanted, RopeSpec& rope) {
 
 RopeAngles::RopeAngles(const RopeSpec& rope, std::span<const float> divisors)
     : magnitude_(rope.magnitude) {
-  if (rope.scaling == RopeScaling::kYarn) magnitude_ *= 1 + 0.1 * std::log(rope.factor);
+  if (rope.scaling == RopeScaling::kYarn && !rope.score_slope)
+    magnitude_ *= 1 + 0.1 * std::log(rope.factor);
   for (int pair = 0; pair < rope.pairs; ++pair) {
     double frequency = std::pow(rope.base, -static_cast<double>(pair) / rope.pairs);
     if (!divisors.empty()) frequency /= divisors[pair];

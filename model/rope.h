@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,13 +24,18 @@ struct RopeSpec {
   double factor = 1;               // How many times longer scaling makes the context.
   int64_t original_context = 0;    // Before scaling.
   bool stretches_context = false;  // The file's context length does not account for `factor`.
+  bool is_limited = false;  // To the original context, where a longer one has other divisors.
   double magnitude = 1;
   // YaRN leaves alone the pairs that turn more than `beta_fast` times over the original context,
   // scales those that turn less than `beta_slow` times, and blends between.
   double beta_fast = 32;
   double beta_slow = 1;
+  // YaRN's magnitude is 1 + 0.1 ln(factor). DeepSeek has a slope of its own, and applies the result
+  // to the whole of each query and key.
+  std::optional<double> score_slope;
 
   int64_t StretchedContext() const;
+  double ScoreFactor() const;
 };
 
 // What the user asked for in place of the file's settings. Empty and zero keep the file's.
@@ -37,6 +43,7 @@ struct RopeOverride {
   std::string scaling;
   double factor = 0;
   int64_t original_context = 0;
+  int64_t context = 0;  // The most that will be served, which Phi-3's divisors depend on.
 };
 
 absl::Status ApplyRopeOverride(const RopeOverride& wanted, RopeSpec& rope);

@@ -4,12 +4,16 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/activation.h"
+#include "base/delta_net_shape.h"
 #include "base/kv_type.h"
-#include "base/tensor_type.h"
 #include "model/rope.h"
+#include "model/tensor_spec.h"
 
 namespace weft {
 
@@ -17,65 +21,109 @@ namespace gguf {
 class ModelFile;
 }
 
-struct ExpertRange {
-  int first = 0;
-  int count = 0;
-
-  int end() const { return first + count; }
-  bool Has(int expert) const { return expert >= first && expert < end(); }
-};
-
-// A matrix, a vector as a matrix of one row, or some of a stack that has a matrix for each expert.
-struct TensorSpec {
-  std::string name;
-  TensorType type = TensorType::kF32;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  int first_matrix = 0;
-  int matrices = 1;
-
-  int64_t matrix_bytes() const { return rows * RowBytes(type, columns); }  // In the file.
-  TensorSpec Slice(ExpertRange experts) const {
-    return {name, type, rows, columns, experts.first, experts.count};
-  }
-};
-
 struct LinearSpec {
   TensorSpec weight;
   std::optional<TensorSpec> bias;
 };
 
-// residual += output(attention(rope(query(x)), rope(key(x)), value(x))), where x = norm(residual).
-struct AttentionSpec {
-  int heads = 0;
-  int kv_heads = 0;
-  int head_size = 0;
+// What attends to what, and through which cache.
+struct HeadsSpec {
+  int count = 0;
+  int kv_count = 0;
+  int size = 0;
+  int latent_size = 0;  // If not 0, there are only keys, and a value is this much of a key's end.
   float score_scale = 1;
-  TensorSpec norm;
-  LinearSpec query;
-  LinearSpec key;
-  LinearSpec value;
-  LinearSpec output;
-  // Applied before RoPE: to each head, or to all of them as one if they are that long.
-  std::optional<TensorSpec> query_norm;
-  std::optional<TensorSpec> key_norm;
+  float soft_cap = 0;
+  int window = 0;                 // If not 0, a token sees this many positions, its own the last.
   KvType kv_type = KvType::kF16;  // The user's choice, not the file's.
 };
 
-// down(silu(gate(x)) * up(x)).
+// attention(rope(query(x)), rope(key(x)), value(x)), times sigmoid(gate(x)) if there is a gate.
+struct AttentionSpec {
+  HeadsSpec heads;
+  LinearSpec query;
+  LinearSpec key;
+  LinearSpec value;
+  // Applied before RoPE: to each head, or to all of them as one if they are that long.
+  std::optional<TensorSpec> query_norm;
+  std::optional<TensorSpec> key_norm;
+  std::optional<TensorSpec> gate;
+  std::optional<TensorSpec> sinks;
+};
+
+// Every head's key and value are products of one latent vector, so the cache holds only that and a
+// short rotated key. The heads' matrices apply to the queries and the results instead.
+struct LatentAttentionSpec {
+  HeadsSpec heads;
+  // If it has these, the queries are products of query_norm(query_down(x)), and not of x.
+  std::optional<TensorSpec> query_down;
+  std::optional<TensorSpec> query_norm;
+  TensorSpec query;
+  TensorSpec rotated_query;
+  TensorSpec latent;
+  TensorSpec latent_norm;
+  TensorSpec rotated_key;
+  TensorSpec into_latent;  // Stacks, with a matrix for each head.
+  TensorSpec out_of_latent;
+};
+
+// head_norm(delta_net(x)) * silu(gate(x)). kernels/delta_net.h has the recurrence.
+struct DeltaNetSpec {
+  DeltaNetShape shape;
+  TensorSpec query;
+  TensorSpec key;
+  TensorSpec value;
+  TensorSpec gate;
+  TensorSpec strength;
+  TensorSpec interval;
+  TensorSpec convolution;
+  TensorSpec interval_biases;
+  TensorSpec decay_rates;
+  TensorSpec head_norm;
+};
+
+// residual += post_norm(output(core(norm(residual)))).
+struct MixerSpec {
+  TensorSpec norm;
+  std::variant<AttentionSpec, LatentAttentionSpec, DeltaNetSpec> core;
+  LinearSpec output;
+  std::optional<TensorSpec> post_norm;
+
+  // Null if it does not attend.
+  const HeadsSpec* heads() const;
+  HeadsSpec* heads() { return const_cast<HeadsSpec*>(std::as_const(*this).heads()); }
+  // Null if it does.
+  const DeltaNetSpec* delta_net() const { return std::get_if<DeltaNetSpec>(&core); }
+};
+
+// down(activation(gate(x), up(x))).
 struct GatedSpec {
   TensorSpec gate;
   TensorSpec up;
   LinearSpec down;
+  Activation activation = Activation::kSilu;
 };
 
-// A weighted sum of the `used` experts that have the largest router(x).
+// Each has a row for each expert.
+struct ExpertBiasesSpec {
+  TensorSpec gate;
+  TensorSpec up;
+  TensorSpec down;
+};
+
+// A weighted sum of the `used` experts that router(x) prefers. kernels/experts.h has the rules.
 struct ExpertsSpec {
   int count = 0;
   int used = 0;
-  bool renormalize = false;  // The weights are a softmax over those alone, rather than over all.
-  TensorSpec router;
-  GatedSpec stacks;  // Without biases.
+  bool renormalize = false;
+  bool sigmoid = false;
+  int groups = 1;
+  int used_groups = 1;
+  float scale = 1;
+  LinearSpec router;
+  std::optional<TensorSpec> merit_biases;
+  GatedSpec stacks;
+  std::optional<ExpertBiasesSpec> biases;
   // The layer's dense part is a shared expert, which is multiplied by sigmoid(shared_gate(x)).
   std::optional<TensorSpec> shared_gate;
 };
@@ -85,10 +133,11 @@ struct FeedForwardSpec {
   TensorSpec norm;
   std::optional<GatedSpec> dense;
   std::optional<ExpertsSpec> experts;
+  std::optional<TensorSpec> post_norm;  // Only without experts.
 };
 
 struct LayerSpec {
-  AttentionSpec mixer;
+  MixerSpec mixer;
   FeedForwardSpec feed_forward;
 };
 
@@ -96,7 +145,8 @@ struct LayerSpec {
 struct HeadSpec {
   TensorSpec norm;
   TensorSpec output;
-  float scale = 1;  // Of the logits.
+  float scale = 1;     // Of the logits,
+  float soft_cap = 0;  // which then become soft_cap * tanh(logit / soft_cap).
 };
 
 struct ModelSpec {
@@ -108,17 +158,20 @@ struct ModelSpec {
   float embedding_scale = 1;
   float block_scale = 1;  // Of what each block adds to the residual.
   RopeSpec rope;
-  std::optional<TensorSpec> rope_divisors;  // Llama 3's: one for each frequency.
+  std::optional<RopeSpec> window_rope;      // If layers with a window have their own.
+  std::optional<TensorSpec> rope_divisors;  // Llama 3's and Phi-3's: one for each frequency.
   TensorSpec embedding;
   std::vector<LayerSpec> layers;
   HeadSpec head;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
-  // The first layer's that has any, or null. All layers agree in `count` and `used`.
+  // These are the first layer's that has any, or null. All layers agree in their counts and sizes.
   const ExpertsSpec* experts() const;
-  void SetKvType(KvType type) {
-    for (LayerSpec& layer : layers) layer.mixer.kv_type = type;
-  }
+  const HeadsSpec* heads() const;
+  const DeltaNetSpec* delta_net() const;
+  // Of the layers that have one, or 0. No model has both windows and DeltaNet.
+  int window() const;
+  void SetKvType(KvType type);
 };
 
 // Reads the header only. It succeeds if every tensor that the architecture needs is there with the

@@ -5,15 +5,20 @@ weft_library(weft_stage
     experts/expert_server.cc
     experts/held_experts.cc
     shard_options.cc
+    stage/angles.cc
+    stage/attention.cc
     stage/blocks.cc
+    stage/delta_net.cc
     stage/embedder.cc
     stage/head.cc
+    stage/mixer.cc
     stage/mixture.cc
     stage/sampler.cc
     stage/slots.cc
     stage/stage.cc
     stage/step.cc
     step_loop.cc
+    weights/derived_tensor.cc
     weights/weight_loader.cc
     weights/weight_shelf.cc
   PUBLIC weft_proto weft_quant weft_spec

@@ -54,6 +54,7 @@ absl::StatusOr<ShardOptions> ReadAssignment(const internal::Assignment& assignme
   }
   WEFT_RETURN_IF_ERROR(CheckOptions(spec, options));
   WEFT_RETURN_IF_ERROR(CheckRole(assignment, spec));
+  options.limits.trail = PlanTrail(spec, options.limits);
   return options;
 }
 

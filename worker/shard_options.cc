@@ -91,11 +91,15 @@ absl::Status ReserveWorkspace(const ModelSpec& spec, const ShardOptions& options
                           .used_experts = static_cast<int>(widths.used_experts),
                           .expert_columns = widths.WidestExpertInput()};
   if (options.owns_layers) {
-    const AttentionSpec& attention = spec.layers[options.layers.first].mixer;
-    shape.heads = attention.heads;
-    shape.kv_heads = attention.kv_heads;
-    shape.head_size = attention.head_size;
-    shape.kv_type = attention.kv_type;
+    if (const HeadsSpec* heads = spec.heads()) {
+      shape.heads = heads->count;
+      shape.kv_heads = heads->kv_count;
+      shape.head_size = heads->size;
+      shape.kv_type = heads->kv_type;
+      shape.latent_size = heads->latent_size;
+    }
+    if (const DeltaNetSpec* delta_net = spec.delta_net()) shape.delta_net = delta_net->shape;
+    shape.trails = spec.window() > 0;
     shape.pages = MostTableEntries(options.limits);
     shape.vocabulary = spec.vocabulary;
   }

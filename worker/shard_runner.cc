@@ -16,9 +16,6 @@ namespace {
 
 // Reading the tally waits for the device.
 constexpr Duration kTallyInterval = std::chrono::seconds(1);
-// With glibc before 2.30, which conda-forge builds for, a wait until Time::max() overflows and
-// spins.
-constexpr Duration kLongestSleep = std::chrono::hours(1);
 
 }  // namespace
 
@@ -184,9 +181,7 @@ absl::Status ShardRunner::RunSteps(Shard& shard) {
   while (true) {
     WEFT_RETURN_IF_ERROR(CheckNotStopped());
     if (shard.stage->has_room()) {
-      const Time deadline =
-          loop.idle() ? std::min(tally_due, Clock::now() + kLongestSleep) : kAtOnce;
-      WEFT_ASSIGN_OR_RETURN(auto plan, plans_.Pop(deadline));
+      WEFT_ASSIGN_OR_RETURN(auto plan, plans_.Pop(loop.idle() ? tally_due : kAtOnce));
       // The first stage goes on reading the file, for its embeddings.
       if (plan && shard.options.layers.first == 0) WEFT_RETURN_IF_ERROR(model_.Recheck());
       if (plan) WEFT_RETURN_IF_ERROR(loop.Begin(*std::move(plan)));

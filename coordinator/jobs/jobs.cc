@@ -25,6 +25,8 @@ v1::JobModel DescribeModel(const ServedModel& model, const ModelOptions& options
   add(!rope.scaling.empty(), "rope-scaling", rope.scaling);
   add(rope.factor != 0, "rope-scale", fmt::format("{:g}", rope.factor));
   add(rope.original_context != 0, "yarn-orig-ctx", rope.original_context);
+  add(model.spec().rope.is_limited, "ctx",
+      fmt::format("(at most {})", model.spec().rope.original_context));
   add(options.chat_template.has_value(), "chat-template",
       fmt::format("({:016x})", XXH3_64bits(text.data(), text.size())));
   v1::JobModel described;

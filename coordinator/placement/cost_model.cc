@@ -1,10 +1,12 @@
 #include "coordinator/placement/cost_model.h"
 
 #include <cmath>
+#include <limits>
 
 #include "absl/container/inlined_vector.h"
 #include "base/token.h"
 #include "base/units.h"
+#include "model/tensor_list.h"
 
 namespace weft::planning {
 namespace {
@@ -43,10 +45,10 @@ struct Products {
   double floats = 0;
   double bytes = 0;
 
-  void Add(const TensorSpec& matrix) {
-    multiply_adds += matrix.rows * matrix.columns;
-    floats += matrix.rows + matrix.columns;
-    bytes += matrix.matrix_bytes();
+  void Add(const TensorSpec& matrix, int times = 1) {
+    multiply_adds += times * matrix.rows * matrix.columns;
+    floats += times * (matrix.rows + matrix.columns);
+    bytes += times * matrix.matrix_bytes();
   }
   void Add(const GatedSpec& gated) {
     for (const TensorSpec* matrix : {&gated.gate, &gated.up, &gated.down.weight}) Add(*matrix);
@@ -57,20 +59,30 @@ struct LayerWork {
   Products mixer;
   Products feed_forward;  // Without the experts.
   Products expert;
-  double queries = 0;
-  double cache_bytes = 0;  // For one token.
+  // For each token and each position that it sees, of which there are at most `reach`.
+  double mixing_multiply_adds = 0;
+  double cache_bytes = 0;
+  double reach = std::numeric_limits<double>::infinity();
 };
 
 LayerWork MeasureWork(const LayerSpec& layer) {
-  const AttentionSpec& mixer = layer.mixer;
-  LayerWork work = {.queries = static_cast<double>(mixer.query.weight.rows),
-                    .cache_bytes = static_cast<double>(PageBytes(layer)) / kPageTokens};
-  for (const LinearSpec* linear : {&mixer.query, &mixer.key, &mixer.value, &mixer.output}) {
-    work.mixer.Add(linear->weight);
+  LayerWork work;
+  const auto page_bytes = static_cast<double>(PageBytes(layer) + TrailPageBytes(layer));
+  if (const HeadsSpec* heads = layer.mixer.heads()) {
+    const int value_size = heads->latent_size > 0 ? heads->latent_size : heads->size;
+    work.mixing_multiply_adds = static_cast<double>(heads->count) * (heads->size + value_size);
+    work.cache_bytes = page_bytes / kPageTokens;
+    if (heads->window > 0) work.reach = heads->window;
+  } else {
+    work.mixing_multiply_adds = 4.0 * layer.mixer.delta_net()->shape.memory_floats();
+    work.cache_bytes = 2 * page_bytes;
+    work.reach = 1;
   }
+  const TensorList mixer(layer.mixer);
+  for (const TensorSpec* matrix : mixer.matrices) work.mixer.Add(*matrix, matrix->matrices);
   if (layer.feed_forward.dense) work.feed_forward.Add(*layer.feed_forward.dense);
   if (const auto& experts = layer.feed_forward.experts) {
-    work.feed_forward.Add(experts->router);
+    work.feed_forward.Add(experts->router.weight);
     work.expert.Add(experts->stacks);
   }
   return work;
@@ -99,8 +111,9 @@ struct Timer {
   }
 
   double Attend(const LayerWork& work, const Steps& steps) const {
-    return Overlap(2 * work.queries * steps.position * steps.tokens * overheads.attention_slowdown,
-                   work.cache_bytes * steps.position * steps.sequences);
+    const double seen = std::min(steps.position, work.reach);
+    return Overlap(work.mixing_multiply_adds * seen * steps.tokens * overheads.attention_slowdown,
+                   work.cache_bytes * seen * steps.sequences);
   }
 };
 

@@ -17,6 +17,7 @@ MemoryModel::MemoryModel(const ModelSpec& spec, const Hardware& hardware, HostEx
     const int64_t expert = ExpertBytes(layer);
     weight_bytes_.Append(WeightBytes(layer));
     page_bytes_.Append(PageBytes(layer));
+    trail_page_bytes_.Append(TrailPageBytes(layer));
     expert_bytes_.Append(expert);
     expert_layers_.Append(expert > 0 ? 1 : 0);
     if (expert == 0) continue;
@@ -35,6 +36,13 @@ MemoryModel::MemoryModel(const ModelSpec& spec, const Hardware& hardware, HostEx
   }
 }
 
+void MemoryModel::set_demand(Demand demand) {
+  demand_ = demand;
+  StepLimits limits = limits_;
+  limits.pages = demand.pages;
+  trail_pages_ = PlanTrail(spec_, limits).pages;
+}
+
 int64_t MemoryModel::Fillable(int64_t room) const {
   if (room < largest_expert_ || largest_expert_ == 0) return 0;
   if (smallest_expert_ == largest_expert_) return room - room % largest_expert_;
@@ -46,8 +54,7 @@ int64_t MemoryModel::OwnWeights(LayerRange layers) const {
 }
 
 int64_t MemoryModel::Bytes(LayerRange layers) const {
-  return OwnWeights(layers) + demand_.pages * page_bytes_[layers] +
-         experts_ * expert_bytes_[layers];
+  return OwnWeights(layers) + Cache(layers) + experts_ * expert_bytes_[layers];
 }
 
 int64_t MemoryModel::MostBytes(int worker) const {
@@ -72,7 +79,7 @@ int64_t MemoryModel::Scratch(const Group& group, int member, LayerRange layers) 
 }
 
 int64_t MemoryModel::Room(const Group& group, int member, LayerRange layers) const {
-  const int64_t own = member == 0 ? OwnWeights(layers) + demand_.pages * page_bytes_[layers] : 0;
+  const int64_t own = member == 0 ? OwnWeights(layers) + Cache(layers) : 0;
   return hardware_[group[member]].memory_bytes - own - Scratch(group, member, layers);
 }
 
@@ -108,7 +115,7 @@ Shard MemoryModel::MakeShard(const StagePlan& stage, int member) const {
   const bool owns = member == 0;
   return {.layers = stage.layers,
           .weight_bytes = held.device + (owns ? OwnWeights(stage.layers) : 0),
-          .cache_bytes = owns ? demand_.pages * page_bytes_[stage.layers] : 0,
+          .cache_bytes = owns ? Cache(stage.layers) : 0,
           .scratch_bytes = Scratch(stage.workers, member, stage.layers),
           .host_bytes = HostBytes(stage.workers[member], held.host),
           .worker = stage.workers[member],

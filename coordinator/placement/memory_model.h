@@ -21,7 +21,7 @@ class MemoryModel {
   MemoryModel(const ModelSpec& spec, const Hardware& hardware, HostExperts host_experts,
               const StepLimits& limits);
 
-  void set_demand(Demand demand) { demand_ = demand; }
+  void set_demand(Demand demand);
 
   int layers() const { return spec_.layer_count(); }
   int experts() const { return experts_; }  // In a layer that has any.
@@ -52,6 +52,9 @@ class MemoryModel {
 
  private:
   int64_t OwnWeights(LayerRange layers) const;
+  int64_t Cache(LayerRange layers) const {
+    return demand_.pages * page_bytes_[layers] + trail_pages_ * trail_page_bytes_[layers];
+  }
   int64_t Scratch(const Group& group, int member, LayerRange layers) const;
   int64_t HostBytes(int worker, int64_t expert_bytes) const;
 
@@ -62,8 +65,10 @@ class MemoryModel {
   const int host_copies_;
   const int64_t head_bytes_;
   Demand demand_;
+  int trail_pages_ = 0;
   LayerSums<int64_t> weight_bytes_;
   LayerSums<int64_t> page_bytes_;
+  LayerSums<int64_t> trail_page_bytes_;
   LayerSums<int64_t> expert_bytes_;
   LayerSums<int> expert_layers_;
   int64_t smallest_expert_ = 0;

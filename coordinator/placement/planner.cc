@@ -143,6 +143,7 @@ Placement Planner::Finish(const Layout& layout, int pages) const {
                          .prediction = Predict(layout),
                          .request_seconds = layout.cost.slowest};
   placement.limits.pages = pages;
+  placement.limits.trail = PlanTrail(problem_.spec, placement.limits);
   MemoryModel memory(problem_.spec, problem_.hardware, problem_.options.host_experts,
                      placement.limits);
   memory.set_demand({pages});

@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "base/token.h"
 #include "base/units.h"
+#include "model/tensor_list.h"
 
 namespace weft::planning {
 namespace {
@@ -52,15 +53,14 @@ ModelSpec Quantized(ModelSpec spec, TensorType type) {
       matrix.type = to;
     }
   };
-  const auto narrow_gated = [&](GatedSpec& gated) {
-    for (TensorSpec* matrix : {&gated.gate, &gated.up, &gated.down.weight}) narrow(*matrix, type);
+  const auto narrow_all = [&](const TensorList& tensors) {
+    for (const TensorSpec* matrix : tensors.matrices)
+      narrow(const_cast<TensorSpec&>(*matrix), type);
   };
   for (auto& [mixer, feed_forward] : spec.layers) {
-    for (LinearSpec* linear : {&mixer.query, &mixer.key, &mixer.value, &mixer.output}) {
-      narrow(linear->weight, type);
-    }
-    if (feed_forward.dense) narrow_gated(*feed_forward.dense);
-    if (feed_forward.experts) narrow_gated(feed_forward.experts->stacks);
+    narrow_all(TensorList(mixer));
+    if (feed_forward.dense) narrow_all(TensorList(*feed_forward.dense));
+    if (feed_forward.experts) narrow_all(TensorList(feed_forward.experts->stacks));
   }
   narrow(spec.head.output, type == TensorType::kQ8_0 ? type : TensorType::kQ6_K);
   return spec;

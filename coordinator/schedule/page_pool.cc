@@ -1,6 +1,7 @@
 #include "coordinator/schedule/page_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 
@@ -28,13 +29,19 @@ PagePool::Match PagePool::Share(std::span<const Token> tokens) {
     const auto entry = index_.find(KeyAfter(match.prefix, tokens));
     if (entry == index_.end()) break;
     const int32_t id = entry->second;
-    ++pages_[id].holders;
-    draining_.erase(AgeOf(id));
-    resting_.erase(AgeOf(id));
+    Hold({&id, 1});
     match.pages.push_back(id);
     match.prefix = pages_[id].prefix;
   }
   return match;
+}
+
+void PagePool::Hold(std::span<const int32_t> pages) {
+  for (const int32_t id : pages) {
+    if (pages_[id].holders++ > 0) continue;
+    draining_.erase(AgeOf(id));
+    resting_.erase(AgeOf(id));
+  }
 }
 
 void PagePool::Release(std::span<const int32_t> pages, uint64_t last_step) {
@@ -50,6 +57,13 @@ void PagePool::Release(std::span<const int32_t> pages, uint64_t last_step) {
   }
 }
 
+void PagePool::Discard(int32_t page, uint64_t last_step) {
+  if (!IsShared(page) && pages_[page].entry) {
+    index_.erase(*std::exchange(pages_[page].entry, std::nullopt));
+  }
+  Release({&page, 1}, last_step);
+}
+
 // If two sequences computed the same page side by side, the first stands for both.
 PagePool::Prefix PagePool::Publish(Prefix prefix, std::span<const Token> computed,
                                    std::span<const int32_t> pages) {
@@ -63,6 +77,19 @@ PagePool::Prefix PagePool::Publish(Prefix prefix, std::span<const Token> compute
     prefix = page.prefix;
   }
   return prefix;
+}
+
+void PagePool::PublishAs(Prefix prefix, int32_t page) {
+  if (pages_[page].entry) return;
+  if (const auto [entry, is_new] = index_.emplace(Key{prefix.serial, {}}, page); is_new) {
+    pages_[page].entry = entry;
+    pages_[page].prefix = prefix;
+  }
+}
+
+std::optional<int32_t> PagePool::Find(Prefix prefix) const {
+  const auto entry = index_.find({prefix.serial, {}});
+  return entry == index_.end() ? std::nullopt : std::optional(entry->second);
 }
 
 void PagePool::CompleteStep(uint64_t step) {

@@ -43,15 +43,22 @@ class PagePool {
   int32_t Take();
   // Holds the pages of the longest published prefix of `tokens`.
   Match Share(std::span<const Token> tokens);
-  // Adds a holder to pages that have one.
-  void Hold(std::span<const int32_t> pages) {
-    for (const int32_t id : pages) ++pages_[id].holders;
-  }
+  // Adds a holder to pages that have one, or are published.
+  void Hold(std::span<const int32_t> pages);
+  bool IsShared(int32_t page) const { return pages_[page].holders > 1; }
   // `last_step` is the holder's latest step that names them.
   void Release(std::span<const int32_t> pages, uint64_t last_step);
+  // The same for one that is not worth keeping published, unless someone else holds it.
+  void Discard(int32_t page, uint64_t last_step);
 
   // Publishes the pages after `prefix` that `computed` fills, and returns the longer prefix.
   Prefix Publish(Prefix prefix, std::span<const Token> computed, std::span<const int32_t> pages);
+  // Of a published page.
+  Prefix PrefixOf(int32_t page) const { return pages_[page].prefix; }
+  // A pool of trails publishes its pages under the other pool's prefixes.
+  void PublishAs(Prefix prefix, int32_t page);
+  std::optional<int32_t> Find(Prefix prefix) const;
+
   void CompleteStep(uint64_t step);
 
  private:

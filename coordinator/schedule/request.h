@@ -54,9 +54,8 @@ struct Request {
   TokenMask first_mask;
 };
 
-// What one step did for one sequence, or one token of that.
-// After a finish reason, that sequence has no more. After an
-// error, its request has none.
+// What one step did for one sequence, or one token of that. After a finish reason, that sequence
+// has no more. After an error, its request has none.
 struct Update {
   RequestId id = 0;
   int sequence = 0;

@@ -24,11 +24,10 @@ int64_t CountRequests(const Roster::Sequences& sequences, Predicate counts) {
 
 }  // namespace
 
-void Roster::StartOver(int slots, int pages) {
+void Roster::StartOver(const StepLimits& limits) {
   Roster next;
-  next.page_count_ = pages;
-  next.slots_ = IdPool(slots);
-  next.pages_ = PagePool(pages);
+  next.slots_ = IdPool(limits.slots);
+  next.pools_ = Pools(limits);
   next.queued_.merge(queued_);
   next.queued_.merge(running_);
   for (auto& [id, sequence] : next.queued_) sequence.Forget();
@@ -113,22 +112,30 @@ bool Roster::TryToPlace(RequestId request, Sequence& sequence) {
   if (sequence.last_step() > completed_step_) return false;
   const Kin kin = ClosestKin(request, sequence);
   if (kin.sibling != nullptr && kin.sibling->computed() < kin.tokens) return false;
-  if (kin.tokens < sequence.TokensBeforeOutputs()) sequence.SharePrefix(pages_);
+  if (kin.tokens < sequence.TokensBeforeOutputs()) sequence.SharePrefix(pools_);
   const bool forks = kin.sibling != nullptr && kin.tokens >= sequence.computed();
-  if (forks) sequence.Fork(*kin.sibling, kin.tokens, pages_);
+  if (forks) sequence.Fork(*kin.sibling, kin.tokens, pools_);
 
-  const auto shortfall = [&] {
+  const int64_t horizon = sequence.TrailHorizon(pools_.limits);
+  const auto lacks = [&](bool counting_draining) {
+    const auto room = [&](const PagePool& pool) {
+      return pool.available() + (counting_draining ? pool.draining() : 0);
+    };
     const int64_t spare = forks && !sequence.displaced() ? 0 : std::ssize(running_);
-    return sequence.PagesLacking() + spare - pages_.available();
+    // Windows soon stop growing, and states never do.
+    const int64_t spare_trail = std::min<int64_t>({spare, pools_.limits.trail.pages, 1});
+    return sequence.PagesLacking() + spare > room(pools_.full) ||
+           sequence.trail().PagesLacking(horizon, pools_) + spare_trail > room(pools_.trail);
   };
-  while (!IsBatch(request) && shortfall() > pages_.draining() && PreemptBatchWork()) continue;
-  if (shortfall() > 0) {
-    sequence.Evict(pages_);
+  while (!IsBatch(request) && lacks(/*counting_draining=*/true) && PreemptBatchWork()) continue;
+  if (lacks(/*counting_draining=*/false)) {
+    sequence.Evict(pools_);
     return false;
   }
   if (!forks) cached_tokens_ += sequence.computed();
   sequence.Place(slots_.Take());
   while (sequence.PagesLacking() > 0) TakePage(sequence);
+  while (sequence.trail().PagesLacking(horizon, pools_) > 0) sequence.trail().TakePage(pools_);
   return true;
 }
 
@@ -140,33 +147,55 @@ Roster::Kin Roster::ClosestKin(RequestId request, const Sequence& sequence) cons
     const Sequence& sibling = entry->second;
     int64_t tokens = sequence.InCommonWith(sibling);
     if (sibling.decoding()) tokens = std::min(tokens, sibling.computed());
+    if (tokens <= sibling.computed() && !sibling.CanBeForkedAt(tokens, pools_)) continue;
     if (closest.sibling == nullptr || tokens > closest.tokens) closest = {&sibling, tokens};
   }
   return closest;
 }
 
-// The oldest can always get one in the end, so the pool cannot deadlock.
 bool Roster::Grow(SequenceId id) {
   Sequence& sequence = running_.at(id);
-  if (sequence.PagesLacking() <= 0) return true;
-  while (pages_.available() + pages_.draining() == 0 && running_.rbegin()->first != id) {
+  if (sequence.PagesLacking() > 0) {
+    if (!MakeRoom(id, pools_.full)) return false;
+    TakePage(sequence);
+  }
+  const auto lacks_trail = [&] {
+    return sequence.trail().PagesLacking(sequence.computed() + 1, pools_) > 0;
+  };
+  if (lacks_trail() && MakeRoom(id, pools_.trail) && lacks_trail()) {
+    sequence.trail().TakePage(pools_);
+  }
+  ExtendTrail(sequence, sequence.TrailHorizon(pools_.limits));
+  return !lacks_trail();
+}
+
+// The oldest can always get a page in the end, so a pool cannot deadlock.
+bool Roster::MakeRoom(SequenceId id, const PagePool& pool) {
+  while (pool.available() + pool.draining() == 0 && running_.rbegin()->first != id) {
     Preempt(std::prev(running_.end()));
   }
-  if (pages_.available() == 0) return false;
-  TakePage(sequence);
-  return true;
+  return pool.available() > 0;
 }
 
 void Roster::GrowForDraft(Sequence& sequence) {
-  if (sequence.speculation().ready() > sequence.RoomForDraft() &&
-      pages_.available() >= std::ssize(running_)) {
+  const int64_t draft = sequence.speculation().ready();
+  if (draft > sequence.RoomForDraft() && pools_.full.available() >= std::ssize(running_)) {
     TakePage(sequence);
+  }
+  ExtendTrail(sequence, sequence.computed() + 1 + std::min(draft, sequence.RoomForDraft()));
+}
+
+// As far as it can without taking the last page of any other.
+void Roster::ExtendTrail(Sequence& sequence, int64_t end) {
+  while (sequence.trail().PagesLacking(end, pools_) > 0 &&
+         pools_.trail.available() >= std::ssize(running_)) {
+    sequence.trail().TakePage(pools_);
   }
 }
 
 void Roster::TakePage(Sequence& sequence) {
-  sequence.AddPage(pages_.Take());
-  peak_pages_ = std::max(peak_pages_, page_count_ - pages_.available());
+  sequence.AddPage(pools_.full.Take());
+  peak_pages_ = std::max(peak_pages_, pools_.limits.pages - pools_.full.available());
 }
 
 bool Roster::PreemptOneThatWaits() {
@@ -185,13 +214,14 @@ void Roster::Preempt(Sequences::iterator entry) {
 
 void Roster::Vacate(Sequence& sequence) {
   if (sequence.slot()) slots_.GiveBack(*sequence.slot(), sequence.last_step());
-  sequence.Evict(pages_);
+  sequence.Evict(pools_);
 }
 
 void Roster::CompleteStep(uint64_t step) {
   completed_step_ = step;
   slots_.CompleteStep(step);
-  pages_.CompleteStep(step);
+  pools_.full.CompleteStep(step);
+  pools_.trail.CompleteStep(step);
 }
 
 Sequence* Roster::Find(SequenceId id) {
@@ -217,11 +247,12 @@ int64_t Roster::QueuedRequests(RequestId end) const {
 }
 
 v1::Load Roster::Load() const {
+  const int64_t pages = pools_.limits.pages;
   v1::Load load;
   load.set_running_requests(CountRequests(running_, [](RequestId) { return true; }));
   load.set_queued_requests(QueuedRequests(std::numeric_limits<RequestId>::max()));
-  load.set_kv_tokens(page_count_ * kPageTokens);
-  load.set_kv_tokens_used((page_count_ - pages_.available()) * kPageTokens);
+  load.set_kv_tokens(pages * kPageTokens);
+  load.set_kv_tokens_used((pages - pools_.full.available()) * kPageTokens);
   load.set_kv_tokens_peak(peak_pages_ * kPageTokens);
   load.set_cached_tokens(cached_tokens_);
   load.set_preemptions(preemptions_);

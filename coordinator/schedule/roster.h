@@ -24,8 +24,8 @@ class Roster {
  public:
   using Sequences = std::map<SequenceId, Sequence>;
 
-  // Queues every sequence, with nothing in the cache, for this many empty slots and pages.
-  void StartOver(int slots, int pages);
+  // Queues every sequence, with nothing in the cache, for empty slots and pages.
+  void StartOver(const StepLimits& limits);
 
   void Enqueue(SequenceId id, Sequence sequence);
   // Either may have ended already.
@@ -37,7 +37,7 @@ class Roster {
   // Lets in as many queued sequences as fit, but for those of the requests that are `held`.
   // They may be in any step that is planned from now on. Batch work makes room for the others.
   void Admit(const std::set<RequestId>& held);
-  // Finds a page for a running sequence's next token. It may pre-empt younger ones.
+  // Finds the pages for a running sequence's next token. It may pre-empt younger ones.
   bool Grow(SequenceId id);
   // And for the rest of its draft, if that takes nothing from the others.
   void GrowForDraft(Sequence& sequence);
@@ -50,7 +50,7 @@ class Roster {
   std::vector<SequenceId> Of(RequestId id) const;
   Sequences& running() { return running_; }
   const Sequences& queued() const { return queued_; }
-  PagePool& pages() { return pages_; }
+  Pools& pools() { return pools_; }
   bool empty() const { return running_.empty() && queued_.empty(); }
   // Those below `end` of which no sequence is running.
   int64_t QueuedRequests(RequestId end) const;
@@ -66,13 +66,14 @@ class Roster {
   bool FreeSlotFor(RequestId request);
   bool TryToPlace(RequestId request, Sequence& sequence);
   Kin ClosestKin(RequestId request, const Sequence& sequence) const;
+  bool MakeRoom(SequenceId id, const PagePool& pool);
   void TakePage(Sequence& sequence);
+  void ExtendTrail(Sequence& sequence, int64_t end);
   void Preempt(Sequences::iterator entry);
   void Vacate(Sequence& sequence);
 
-  int64_t page_count_ = 0;
   IdPool slots_{0};
-  PagePool pages_{0};
+  Pools pools_;
   Sequences queued_;
   Sequences running_;
   uint64_t completed_step_ = 0;

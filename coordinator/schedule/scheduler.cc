@@ -29,7 +29,7 @@ std::vector<Update> Scheduler::Suspend(const absl::Status& failure) {
   for (const std::vector<Participant>& step : std::exchange(in_flight_, {})) {
     for (const Participant& participant : step) involved.insert(participant.id.request);
   }
-  roster_.StartOver(0, 0);
+  roster_.StartOver({});
   planned_steps_ = 0;
   computed_tokens_ = drafted_tokens_ = accepted_tokens_ = 0;
   std::vector<Update> errors;
@@ -48,7 +48,7 @@ std::vector<Update> Scheduler::Suspend(const absl::Status& failure) {
 std::vector<Update> Scheduler::Resume(const SchedulerOptions& options) {
   options_ = options;
   full_context_ = std::max(full_context_, options.context_tokens);
-  roster_.StartOver(options.limits.slots, options.limits.pages);
+  roster_.StartOver(options.limits);
   std::vector<Update> errors;
   for (const auto& [id, sequence] : roster_.queued()) {
     const absl::Status fits = CheckFits(sequence);
@@ -197,18 +197,18 @@ void Scheduler::AddDecodes(NewStep& step, bool may_stall) {
 
 void Scheduler::AddPrefills(NewStep& step) {
   for (auto& [id, sequence] : roster_.running()) {
-    if (step.budget > 0 && !sequence.decoding()) Append(step, id, sequence);
+    if (step.budget > 0 && !sequence.decoding() && roster_.Grow(id)) Append(step, id, sequence);
   }
 }
 
 void Scheduler::Append(NewStep& step, SequenceId id, Sequence& sequence) {
-  int64_t count = std::min(sequence.Gap(), step.budget);
+  int64_t count = std::min({sequence.Gap(), step.budget, sequence.TrailRoom(roster_.pools())});
   if (sequence.wants_logits()) {
     count = std::min(count, sequence.TokensBeforeOutputs() + step.logit_rows);
   }
   if (count == 0 || std::ssize(sequence.pages()) > step.table_entries) return;
   const Sequence::Expectation expected = sequence.Plan(step.plan.step(), count, step.budget,
-                                                       roster_.pages(), *step.plan.add_sequences());
+                                                       roster_.pools(), *step.plan.add_sequences());
   step.participants.push_back({id, expected});
   if (sequence.wants_logits()) step.logit_rows -= step.participants.back().outputs();
   step.table_entries -= std::ssize(sequence.pages());
@@ -242,7 +242,7 @@ absl::StatusOr<std::vector<Update>> Scheduler::Complete(internal::StepResult res
     rest = rest.subspan(outputs.size());
     Sequence* sequence = roster_.Find(id);
     if (sequence == nullptr) continue;
-    std::vector<Update> news = sequence->Complete(expected, outputs, roster_.pages());
+    std::vector<Update> news = sequence->Complete(expected, outputs, roster_.pools());
     if (news.empty()) continue;
     drafted_tokens_ += expected.drafted;
     accepted_tokens_ += news.size() - 1;

@@ -63,6 +63,21 @@ int64_t Sequence::PagesLacking() const {
   return DivideRoundingUp(std::max(known(), computed() + 1), kPageTokens) - std::ssize(pages());
 }
 
+int64_t Sequence::TrailHorizon(const StepLimits& limits) const {
+  return std::min(std::max(known(), computed() + 1),
+                  std::max<int64_t>(computed(), limits.trail.window) + limits.step_tokens);
+}
+
+// A state can be forked only where it stands, so the first sample stops for its siblings.
+int64_t Sequence::TrailRoom(const Pools& pools) const {
+  int64_t reach = cache_.trail.Reach(computed(), pools);
+  if (pools.limits.trail.is_recurrent && request_->sequences > 1 &&
+      computed() < prompt_tokens() - 1) {
+    reach = std::min(reach, prompt_tokens() - 1);
+  }
+  return reach - computed();
+}
+
 int64_t Sequence::InCommonWith(const Sequence& sibling) const {
   const auto difference =
       std::mismatch(tokens_.begin() + prompt_tokens(), tokens_.end(),
@@ -70,31 +85,38 @@ int64_t Sequence::InCommonWith(const Sequence& sibling) const {
   return std::min<int64_t>(difference.first - tokens_.begin(), TokensBeforeOutputs());
 }
 
-void Sequence::SharePrefix(PagePool& pool) {
+void Sequence::SharePrefix(Pools& pools) {
   if (!request_->shares_prefix) return;
-  PagePool::Match match = pool.Share(std::span(tokens_).first(TokensBeforeOutputs()));
-  cache_ = {.computed = match.prefix.pages * kPageTokens,
-            .pages = std::move(match.pages),
-            .published = match.prefix};
+  PagePool::Match match = pools.full.Share(std::span(tokens_).first(TokensBeforeOutputs()));
+  std::vector<PagePool::Prefix> prefixes;
+  for (const int32_t page : match.pages) prefixes.push_back(pools.full.PrefixOf(page));
+  const int64_t usable = cache_.trail.Resume(prefixes, (prompt_tokens() - 1) / kPageTokens, pools);
+  pools.full.Release(std::span(match.pages).subspan(usable), /*last_step=*/0);
+  match.pages.resize(usable);
+  cache_.computed = usable * kPageTokens;
+  cache_.pages = std::move(match.pages);
+  if (usable > 0) cache_.published = prefixes[usable - 1];
   if (last_step_ == 0 && !displaced_) cached_tokens_ = computed();
 }
 
-void Sequence::Fork(const Sequence& sibling, int64_t count, PagePool& pool) {
-  Evict(pool);
+void Sequence::Fork(const Sequence& sibling, int64_t count, Pools& pools) {
+  Evict(pools);
   const Cache& theirs = sibling.cache_;
   const int64_t whole = count / kPageTokens;
   cache_ = {.computed = count, .pages = {theirs.pages.begin(), theirs.pages.begin() + whole}};
-  pool.Hold(pages());
+  pools.full.Hold(pages());
+  cache_.trail = theirs.trail.Fork(count, theirs.computed, pools);
   if (theirs.published.pages <= whole) cache_.published = theirs.published;
   if (count % kPageTokens == 0) return;
   const bool is_blank = theirs.page_to_copy && whole == theirs.computed / kPageTokens;
   cache_.page_to_copy = is_blank ? *theirs.page_to_copy : theirs.pages[whole];
-  pool.Hold({&*cache_.page_to_copy, 1});
+  pools.full.Hold({&*cache_.page_to_copy, 1});
 }
 
-void Sequence::Evict(PagePool& pool) {
-  pool.Release(pages(), last_step_);
-  ReleasePageToCopy(pool);
+void Sequence::Evict(Pools& pools) {
+  pools.full.Release(pages(), last_step_);
+  cache_.trail.Release(last_step_, pools);
+  ReleasePageToCopy(pools);
   displaced_ |= slot().has_value();
   cache_ = {};
 }
@@ -108,9 +130,9 @@ void Sequence::Forget() {
   next_to_score_ = next_to_report_;
 }
 
-void Sequence::ReleasePageToCopy(PagePool& pool) {
+void Sequence::ReleasePageToCopy(Pools& pools) {
   if (const auto page = std::exchange(cache_.page_to_copy, std::nullopt)) {
-    pool.Release({&*page, 1}, last_step_);
+    pools.full.Release({&*page, 1}, last_step_);
   }
 }
 
@@ -130,7 +152,7 @@ void Sequence::WriteSetup(internal::SlotSetup& setup) const {
   }
 }
 
-Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, int64_t budget, PagePool& pool,
+Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, int64_t budget, Pools& pools,
                                      internal::SequenceStep& plan) {
   const int64_t first = computed();
   const int64_t end = first + count;
@@ -158,17 +180,19 @@ Sequence::Expectation Sequence::Plan(uint64_t step, int64_t count, int64_t budge
     ++unknown_;
   }
   const bool may_draft = count == 1 && end == known();
-  for (const Token token :
-       speculation_.Take(may_draft ? std::min(budget - 1, RoomForDraft()) : 0)) {
+  for (const Token token : speculation_.Take(
+           may_draft ? std::min({budget - 1, RoomForDraft(), cache_.trail.RoomForDraft(end, pools)})
+                     : 0)) {
     plan.add_tokens(token);
     plan.set_drafted(++expected.drafted);
     AskForSample(end + expected.drafted, plan);
   }
 
+  cache_.trail.Plan(step, end, cache_.published.pages, pools, plan);
   cache_.computed = end;
   cache_.pages_sent = cache_.pages.size();
   last_step_ = step;
-  ReleasePageToCopy(pool);
+  ReleasePageToCopy(pools);
   return expected;
 }
 
@@ -183,7 +207,7 @@ void Sequence::AskForSample(int64_t position, internal::SequenceStep& plan) cons
 }
 
 std::vector<Update> Sequence::Complete(const Expectation& expected,
-                                       std::span<internal::OutputResult> outputs, PagePool& pool) {
+                                       std::span<internal::OutputResult> outputs, Pools& pools) {
   const auto fault = [] {
     return Update{.error =
                       Internal("the model's logits are not finite; its weights may be damaged")};
@@ -216,11 +240,17 @@ std::vector<Update> Sequence::Complete(const Expectation& expected,
   if (expected.drafted > 0) speculation_.Judge(accepted);
   if (!slot()) return updates;
   cache_.computed += accepted;
-  if (request_->shares_prefix) {
-    const auto computed = std::span(tokens_).first(expected.computed + accepted);
-    cache_.published = pool.Publish(cache_.published, computed, pages());
-  }
+  if (request_->shares_prefix) Publish(expected.computed + accepted, pools);
   return updates;
+}
+
+void Sequence::Publish(int64_t count, Pools& pools) {
+  PagePool::Prefix& prefix = cache_.published;
+  while (prefix.pages < count / kPageTokens) {
+    const auto one_more = std::span(tokens_).first((prefix.pages + 1) * kPageTokens);
+    prefix = pools.full.Publish(prefix, one_more, pages());
+    cache_.trail.Publish(prefix, last_step_, pools);
+  }
 }
 
 void Sequence::TakeSample(v1::TokenInfo token, Update& update) {

@@ -10,6 +10,7 @@
 #include "coordinator/schedule/page_pool.h"
 #include "coordinator/schedule/request.h"
 #include "coordinator/schedule/speculation.h"
+#include "coordinator/schedule/trail.h"
 #include "weft/internal/step.pb.h"
 
 namespace weft {
@@ -60,6 +61,11 @@ class Sequence {
   int64_t PagesLacking() const;
   void AddPage(int32_t page) { cache_.pages.push_back(page); }
   std::span<const int32_t> pages() const { return cache_.pages; }
+  Trail& trail() { return cache_.trail; }
+  // Where its trail should reach: over a whole window and the next step, if it has the tokens.
+  int64_t TrailHorizon(const StepLimits& limits) const;
+  // How many tokens its trail lets the next step have.
+  int64_t TrailRoom(const Pools& pools) const;
 
   std::optional<int32_t> slot() const { return cache_.slot; }
   void Place(int32_t slot) { cache_.slot = slot; }
@@ -68,13 +74,16 @@ class Sequence {
 
   // For one that has nothing in the cache: how many tokens it could take from a sibling's.
   int64_t InCommonWith(const Sequence& sibling) const;
+  bool CanBeForkedAt(int64_t count, const Pools& pools) const {
+    return cache_.trail.CanFork(count, computed(), pools);
+  }
   // Starts it after as many published pages as it has no outputs in.
-  void SharePrefix(PagePool& pool);
+  void SharePrefix(Pools& pools);
   // Or after `count` tokens that a sibling has computed. They share the pages that those fill, and
   // its first step copies the one that both will write to.
-  void Fork(const Sequence& sibling, int64_t count, PagePool& pool);
+  void Fork(const Sequence& sibling, int64_t count, Pools& pools);
   // Gives back its pages, and forgets its slot and all that was computed.
-  void Evict(PagePool& pool);
+  void Evict(Pools& pools);
   // The workers have lost all that they had of it, the steps in flight included.
   void Forget();
   // How many tokens the cache must hold for its next step.
@@ -84,11 +93,11 @@ class Sequence {
 
   // Writes its part of a step: the next `count` tokens, at most Gap(), and as much of its draft as
   // `budget` leaves room for.
-  Expectation Plan(uint64_t step, int64_t count, int64_t budget, PagePool& pool,
+  Expectation Plan(uint64_t step, int64_t count, int64_t budget, Pools& pools,
                    internal::SequenceStep& plan);
   // Takes the outputs of the oldest step that it is still in, and publishes the pages it filled.
   std::vector<Update> Complete(const Expectation& expected,
-                               std::span<internal::OutputResult> outputs, PagePool& pool);
+                               std::span<internal::OutputResult> outputs, Pools& pools);
 
  private:
   // What the workers have of it, counting steps in flight.
@@ -99,6 +108,7 @@ class Sequence {
     size_t pages_sent = 0;
     std::optional<int32_t> page_to_copy;  // It holds this one too, until the copy is planned.
     PagePool::Prefix published;
+    Trail trail;
   };
 
   int64_t known() const { return std::ssize(tokens_); }
@@ -111,7 +121,8 @@ class Sequence {
   void WriteSetup(internal::SlotSetup& setup) const;
   void AskForSample(int64_t position, internal::SequenceStep& plan) const;
   void TakeSample(v1::TokenInfo token, Update& update);
-  void ReleasePageToCopy(PagePool& pool);
+  void Publish(int64_t count, Pools& pools);
+  void ReleasePageToCopy(Pools& pools);
 
   std::shared_ptr<const Request> request_;
   int choice_;

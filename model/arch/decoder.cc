@@ -1,34 +1,13 @@
 #include "model/arch/decoder.h"
 
-#include <cmath>
+#include <algorithm>
 
 #include "base/status.h"
 
 namespace weft {
 namespace {
 
-struct Dimensions {
-  int64_t width;
-  int heads;
-  int kv_heads;
-  int head_size;
-};
-
-Dimensions ReadDimensions(SpecReader& reader) {
-  const int width = reader.Size("embedding_length");
-  const int heads = reader.Size("attention.head_count");
-  const int kv_heads = reader.Size("attention.head_count_kv", heads);
-  const int head_size = reader.Size("attention.key_length", width / heads);
-  if (heads % kv_heads != 0) {
-    reader.Fail(InvalidArgument("{} query heads cannot share {} KV heads evenly", heads, kv_heads));
-  }
-  if (const int value_size = reader.Size("attention.value_length", head_size);
-      value_size != head_size) {
-    reader.Fail(Unimplemented("keys of size {} with values of size {} are not supported", head_size,
-                              value_size));
-  }
-  return {width, heads, kv_heads, head_size};
-}
+constexpr int kMostSpareBlocks = 64;
 
 RopeSpec ReadRope(SpecReader& reader, const DecoderTraits& traits, int head_size, int context) {
   const int rotated = reader.Size("rope.dimension_count", head_size);
@@ -54,56 +33,42 @@ RopeSpec ReadRope(SpecReader& reader, const DecoderTraits& traits, int head_size
   };
 }
 
-AttentionSpec ReadAttention(SpecReader& reader, const DecoderTraits& traits, const Dimensions& size,
-                            const std::string& block) {
-  const int64_t queries = int64_t{size.heads} * size.head_size;
-  const int64_t keys = int64_t{size.kv_heads} * size.head_size;
-  AttentionSpec spec = {
-      .heads = size.heads,
-      .kv_heads = size.kv_heads,
-      .head_size = size.head_size,
-      .score_scale = 1 / std::sqrt(static_cast<float>(size.head_size)),
-      .norm = reader.Vector(block + "attn_norm.weight", size.width),
-      .query = reader.Linear(block + "attn_q", queries, size.width, traits.needs_qkv_biases),
-      .key = reader.Linear(block + "attn_k", keys, size.width, traits.needs_qkv_biases),
-      .value = reader.Linear(block + "attn_v", keys, size.width, traits.needs_qkv_biases),
-      .output = reader.Linear(block + "attn_output", size.width, queries),
-  };
-  if (traits.query_key_norm != QueryKeyNorm::kNone) {
-    const bool all = traits.query_key_norm == QueryKeyNorm::kAllHeads;
-    spec.query_norm = reader.Vector(block + "attn_q_norm.weight", all ? queries : size.head_size);
-    spec.key_norm = reader.Vector(block + "attn_k_norm.weight", all ? keys : size.head_size);
-  }
-  return spec;
-}
-
 }  // namespace
 
 ModelSpec DescribeDecoder(SpecReader& reader, const DecoderTraits& traits) {
-  const Dimensions size = ReadDimensions(reader);
-  const FeedForwardReader feed_forward(reader, traits.mixture, size.width);
+  const int width = reader.Size("embedding_length");
+  const int head_size = ReadHeadSize(reader);
+  const FeedForwardReader feed_forward(reader, traits.feed_forward, width);
   const int context = reader.Size("context_length");
   ModelSpec spec = {
-      .width = static_cast<int>(size.width),
+      .width = width,
       .vocabulary = reader.Rows("token_embd.weight"),
       .max_context = context,
       .norm_epsilon = static_cast<float>(reader.PositiveReal("attention.layer_norm_rms_epsilon")),
-      .rope = ReadRope(reader, traits, size.head_size, context),
+      .rope = ReadRope(reader, traits, head_size, context),
   };
   if (reader.Has("rope_freqs.weight")) {
     spec.rope_divisors = reader.Vector("rope_freqs.weight", spec.rope.pairs);
   }
-  spec.embedding = reader.Matrix("token_embd.weight", spec.vocabulary, size.width);
-  const int layers = reader.Size("block_count");
-  for (int index = 0; index < layers && reader.ok(); ++index) {
-    const std::string block = fmt::format("blk.{}.", index);
-    spec.layers.push_back({ReadAttention(reader, traits, size, block), feed_forward.Read(block)});
+  spec.embedding = reader.Matrix("token_embd.weight", spec.vocabulary, width);
+  // The last blocks may predict further tokens, for an engine that drafts with them.
+  const int blocks = reader.Size("block_count");
+  const int64_t spare = reader.Integer("nextn_predict_layers", 0);
+  if (spare < 0 || spare >= std::min(blocks, kMostSpareBlocks)) {
+    reader.Fail(InvalidArgument("nextn_predict_layers is {}, of {} blocks", spare, blocks));
+  }
+  for (int layer = 0; layer < blocks && reader.ok(); ++layer) {
+    if (layer < blocks - spare) {
+      spec.layers.push_back(
+          {traits.read_mixer(reader, traits.attention, layer), feed_forward.Read(layer)});
+    } else {
+      reader.Ignore(SpecReader::Block(layer));
+    }
   }
   spec.head = {
-      .norm = reader.Vector("output_norm.weight", size.width),
-      .output = reader.Has("output.weight")
-                    ? reader.Matrix("output.weight", spec.vocabulary, size.width)
-                    : spec.embedding,
+      .norm = reader.Vector("output_norm.weight", width),
+      .output = reader.Has("output.weight") ? reader.Matrix("output.weight", spec.vocabulary, width)
+                                            : spec.embedding,
   };
   return spec;
 }

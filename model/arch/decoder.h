@@ -1,19 +1,18 @@
-// The pre-norm decoder that most families are variations of, under GGUF's standard names.
+// The pre-norm decoder that the families are variations of, under GGUF's standard names.
 #pragma once
 
+#include "model/arch/attention.h"
 #include "model/arch/feed_forward.h"
 #include "model/arch/spec_reader.h"
 #include "model/spec.h"
 
 namespace weft {
 
-enum class QueryKeyNorm { kNone, kEachHead, kAllHeads };
-
 struct DecoderTraits {
   bool rope_pairs_halves = false;
-  bool needs_qkv_biases = false;  // Otherwise they are used if the file has them.
-  QueryKeyNorm query_key_norm = QueryKeyNorm::kNone;
-  MixtureTraits mixture;
+  AttentionTraits attention;
+  FeedForwardTraits feed_forward;
+  MixerSpec (*read_mixer)(SpecReader&, const AttentionTraits&, int layer) = ReadAttention;
 };
 
 ModelSpec DescribeDecoder(SpecReader& reader, const DecoderTraits& traits);

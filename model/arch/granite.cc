@@ -10,16 +10,17 @@ ModelSpec DescribeGranite(SpecReader& reader) {
   if (!reader.Bool("rope.scaling.finetuned", true)) {
     reader.Fail(Unimplemented("rope.scaling.finetuned is false: Granite needs RoPE in Weft"));
   }
-  ModelSpec spec = DescribeDecoder(reader, {.mixture = {.experts = Experts::kIfCounted,
-                                                        .renormalize = true,
-                                                        .shared = SharedExpert::kIfSized}});
+  ModelSpec spec = DescribeDecoder(reader, {.feed_forward = {.experts = Experts::kIfCounted,
+                                                             .renormalize = true,
+                                                             .shared = SharedExpert::kIfSized}});
   // Zero stands for a factor that is not set.
   const auto read_factor = [&](std::string_view key, float& factor) {
     if (reader.Real(key, 0) != 0) factor = static_cast<float>(reader.PositiveReal(key));
   };
   read_factor("embedding_scale", spec.embedding_scale);
   read_factor("residual_scale", spec.block_scale);
-  for (LayerSpec& layer : spec.layers) read_factor("attention.scale", layer.mixer.score_scale);
+  for (LayerSpec& layer : spec.layers)
+    read_factor("attention.scale", layer.mixer.heads()->score_scale);
   spec.head.scale = static_cast<float>(1 / reader.PositiveReal("logit_scale"));
   return spec;
 }

@@ -8,7 +8,7 @@ namespace weft {
 ModelSpec DescribeLlama(SpecReader& reader) {
   return DescribeDecoder(reader,
                          {.rope_pairs_halves = false,
-                          .mixture = {.experts = Experts::kIfCounted, .renormalize = true}});
+                          .feed_forward = {.experts = Experts::kIfCounted, .renormalize = true}});
 }
 
 }  // namespace weft

@@ -6,8 +6,8 @@ namespace weft {
 
 ModelSpec DescribeOlmoe(SpecReader& reader) {
   return DescribeDecoder(reader, {.rope_pairs_halves = true,
-                                  .query_key_norm = QueryKeyNorm::kAllHeads,
-                                  .mixture = {.experts = Experts::kAlways}});
+                                  .attention = {.query_key_norm = QueryKeyNorm::kAllHeads},
+                                  .feed_forward = {.experts = Experts::kAlways}});
 }
 
 }  // namespace weft

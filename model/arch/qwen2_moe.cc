@@ -7,7 +7,7 @@ namespace weft {
 ModelSpec DescribeQwen2Moe(SpecReader& reader) {
   return DescribeDecoder(
       reader, {.rope_pairs_halves = true,
-               .mixture = {.experts = Experts::kAlways, .shared = SharedExpert::kGated}});
+               .feed_forward = {.experts = Experts::kAlways, .shared = SharedExpert::kGated}});
 }
 
 }  // namespace weft

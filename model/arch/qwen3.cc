@@ -5,8 +5,8 @@
 namespace weft {
 
 ModelSpec DescribeQwen3(SpecReader& reader) {
-  return DescribeDecoder(reader,
-                         {.rope_pairs_halves = true, .query_key_norm = QueryKeyNorm::kEachHead});
+  return DescribeDecoder(reader, {.rope_pairs_halves = true,
+                                  .attention = {.query_key_norm = QueryKeyNorm::kEachHead}});
 }
 
 }  // namespace weft

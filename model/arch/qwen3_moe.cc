@@ -5,9 +5,10 @@
 namespace weft {
 
 ModelSpec DescribeQwen3Moe(SpecReader& reader) {
-  return DescribeDecoder(reader, {.rope_pairs_halves = true,
-                                  .query_key_norm = QueryKeyNorm::kEachHead,
-                                  .mixture = {.experts = Experts::kAlways, .renormalize = true}});
+  return DescribeDecoder(reader,
+                         {.rope_pairs_halves = true,
+                          .attention = {.query_key_norm = QueryKeyNorm::kEachHead},
+                          .feed_forward = {.experts = Experts::kAlways, .renormalize = true}});
 }
 
 }  // namespace weft

@@ -59,6 +59,17 @@ std::string_view SpecReader::String(std::string_view key, std::string_view fallb
   return ValueOr(file_.metadata().String(Key(key), fallback), fallback);
 }
 
+std::optional<bool> SpecReader::Listed(std::string_view key, int layer) {
+  const auto entry = file_.metadata().values().find(Key(key));
+  if (entry == file_.metadata().values().end() || !entry->second.is_array) return std::nullopt;
+  const std::vector<bool> list = ValueOr(file_.metadata().Bools(Key(key)), {});
+  if (layer < std::ssize(list)) return list[layer];
+  Fail(InvalidArgument("{} has no entry for layer {}", Key(key), layer));
+  return false;
+}
+
+std::string SpecReader::Block(int layer) { return fmt::format("blk.{}.", layer); }
+
 const gguf::TensorInfo* SpecReader::Find(std::string_view tensor) {
   const gguf::TensorInfo* info = file_.Find(tensor);
   if (info == nullptr) Fail(NotFound("tensor {} is missing", tensor));
@@ -92,6 +103,17 @@ LinearSpec SpecReader::Linear(const std::string& stem, int64_t rows, int64_t col
   LinearSpec linear = {.weight = Matrix(stem + ".weight", rows, columns)};
   if (needs_bias || Has(stem + ".bias")) linear.bias = Vector(stem + ".bias", rows);
   return linear;
+}
+
+std::optional<TensorSpec> SpecReader::Optional(const std::string& name, int64_t rows,
+                                               int64_t columns) {
+  return Has(name) ? std::optional(Matrix(name, rows, columns)) : std::nullopt;
+}
+
+void SpecReader::Ignore(std::string_view prefix) {
+  for (const gguf::TensorInfo& tensor : file_.tensors()) {
+    if (tensor.name.starts_with(prefix)) used_.insert(tensor.name);
+  }
 }
 
 absl::Status SpecReader::Finish() const {

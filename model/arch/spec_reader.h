@@ -16,8 +16,11 @@ namespace weft {
 // values after it, so that a family's description reads as a list of facts.
 class SpecReader {
  public:
-  SpecReader(const gguf::ModelFile& file, std::string_view architecture)
-      : file_(file), prefix_(std::string(architecture) + ".") {}
+  SpecReader(const gguf::ModelFile& file, std::string_view architecture, int64_t served_context)
+      : file_(file), prefix_(std::string(architecture) + "."), served_context_(served_context) {}
+
+  // What the user asked for, or 0.
+  int64_t served_context() const { return served_context_; }
 
   // Settings, by their keys without the architecture's prefix.
   int Size(std::string_view key, std::optional<int> fallback = {});  // At least 1.
@@ -26,7 +29,11 @@ class SpecReader {
   double PositiveReal(std::string_view key, std::optional<double> fallback = {});
   bool Bool(std::string_view key, bool fallback);
   std::string_view String(std::string_view key, std::string_view fallback);
+  // A layer's entry, if the setting is a list of booleans.
+  std::optional<bool> Listed(std::string_view key, int layer);
 
+  // Such as "blk.0.".
+  static std::string Block(int layer);
   bool Has(std::string_view tensor) const { return file_.Find(tensor) != nullptr; }
   int Rows(std::string_view tensor);  // Of each matrix, if it is a stack.
   TensorSpec Stack(const std::string& name, int matrices, int64_t rows, int64_t columns);
@@ -37,6 +44,10 @@ class SpecReader {
   // `stem`.weight, and `stem`.bias if it is needed or there.
   LinearSpec Linear(const std::string& stem, int64_t rows, int64_t columns,
                     bool needs_bias = false);
+  // A matrix or a vector that the file may lack.
+  std::optional<TensorSpec> Optional(const std::string& name, int64_t rows, int64_t columns);
+  // The tensors whose names start so do not affect the logits.
+  void Ignore(std::string_view prefix);
 
   void Fail(const absl::Status& status) { status_.Update(status); }
   bool ok() const { return status_.ok(); }
@@ -53,6 +64,7 @@ class SpecReader {
 
   const gguf::ModelFile& file_;
   std::string prefix_;
+  int64_t served_context_;
   std::set<std::string> used_;
   absl::Status status_;
 };

@@ -168,6 +168,13 @@ absl::StatusOr<std::vector<int64_t>> Metadata::Integers(std::string_view key) co
   return integers;
 }
 
+absl::StatusOr<std::vector<bool>> Metadata::Bools(std::string_view key) const {
+  WEFT_ASSIGN_OR_RETURN(const Value* value, Find(key, Kind::kBool, true));
+  std::vector<bool> bools(value->count);
+  for (uint64_t i = 0; i < value->count; ++i) bools[i] = NumberAt<bool>(*value, i);
+  return bools;
+}
+
 absl::StatusOr<std::vector<double>> Metadata::Reals(std::string_view key) const {
   WEFT_ASSIGN_OR_RETURN(const Value* value, Find(key, Kind::kNumber, true));
   std::vector<double> reals(value->count);

@@ -64,6 +64,7 @@ class Metadata {
                                           std::optional<std::string_view> fallback = {}) const;
 
   absl::StatusOr<std::vector<int64_t>> Integers(std::string_view key) const;
+  absl::StatusOr<std::vector<bool>> Bools(std::string_view key) const;
   absl::StatusOr<std::vector<double>> Reals(std::string_view key) const;
   absl::StatusOr<std::vector<std::string_view>> Strings(std::string_view key) const;
 

@@ -1,16 +1,18 @@
 """`weft plan`, plan files, and the experts in `weft status`."""
 
 import json
+import math
 import re
 import time
 
 import pytest
 
 from tests.support import api
+from tests.support.hollow_models import bytes_of, deepseek_v3, write_hollow, write_hollow_qwen3_235b
 from tests.support.processes import wait_until
 from tests.support.program import output_of, refusal_of
 from tests.support.proxy import Meddler, free_address
-from tests.support.tiny_model import TinyModel, random_tokens, write_hollow_qwen3_235b
+from tests.support.tiny_model import TinyModel, random_tokens
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +135,32 @@ def test_mistakes_in_a_plan_file_are_named(mixture, tmp_path, entry, message):
 )
 def test_mistakes_in_flags_are_named(mixture, flags, message):
     assert message in refusal_of("plan", "-m", mixture, "--devices", *flags.split())
+
+
+def test_deepseek_v3_on_two_hosts_of_eight_gpus(tmp_path):
+    settings, shapes = deepseek_v3()
+    assert round(sum(map(math.prod, shapes.values())) / 1e9) == 671
+    path = write_hollow(tmp_path / "v3.gguf", "deepseek2", settings, shapes)
+    flags = ("-m", path, "--json", "--devices")
+    plan = json.loads(output_of("plan", *flags, "8xcuda:80GB/8xcuda:80GB"))
+    workers = plan["workers"]
+    assert len(workers) == 16
+    assert plan["context_tokens"] == settings["context_length"]
+
+    owners = [worker for worker in workers if worker["layers"]]
+    held = [worker["first_layer"] + i for worker in owners for i in range(worker["layers"])]
+    assert held == list(range(61))
+    experts = {layer: [] for layer in held}
+    for worker in workers:
+        assert sum(worker[f"{part}_bytes"] for part in ("weight", "cache", "scratch")) <= 80e9
+        assert worker["host_bytes"] == 0
+        for layer, share in enumerate(worker["expert_shares"], worker["first_layer"]):
+            experts[layer] += range(share["first"], share["first"] + share["count"])
+    assert [sorted(ids) for ids in experts.values()] == [[]] * 3 + [list(range(256))] * 58
+
+    # Loading adds a float to each row, and the embedding table stays in the file.
+    stored = sum(bytes_of(*tensor) for tensor in shapes.items() if "embd" not in tensor[0])
+    assert stored < sum(worker["weight_bytes"] for worker in workers) < 1.003 * stored
+    cache_bytes = sum(worker["cache_bytes"] for worker in workers)
+    assert cache_bytes == plan["load"]["kv_tokens"] * 61 * (512 + 64) * 2
+    assert "does not fit" in refusal_of("plan", *flags, "2xcuda:80GB/2xcuda:80GB")

@@ -1,28 +1,18 @@
 """Each architecture against llama.cpp, on tiny seeded models.
 
-The truth is llama.cpp with f32 weights and an f32 cache. Weft rounds its cache to f16, and with
-mul_mat_q its activations to int8. So does llama.cpp in its usual settings, which measures what such
-rounding does to the model at hand. Weft's roundings fall differently, and may cost twice as much.
-
 At a near tie in routing, any rounding may choose another expert and so change a whole row. Models
 are therefore compared twice: on all rows with routers that have no near ties, and on the median row
 with random routers.
 """
 
-import llama_cpp
 import numpy as np
 import pytest
 
-from tests.support import api, llama
+from tests.support.oracle import Oracle, median_distance
 from tests.support.program import refusal_of
-from tests.support.tiny_model import ALL_TYPES, TinyModel, random_tokens
+from tests.support.tiny_families import YARN
+from tests.support.tiny_model import ALL_TYPES, TinyModel
 
-DECODED = 8
-YARN = {
-    "rope.scaling.type": "yarn",
-    "rope.scaling.factor": 4.0,
-    "rope.scaling.original_context_length": 128,
-}
 MODELS = {
     "llama": {},
     "llama, tied": {"tied": True},
@@ -54,40 +44,6 @@ MIXTURES = {
     "olmoe": {"architecture": "olmoe", "kv_heads": 6},
     "every type": MODELS["every type"] | {"architecture": "qwen2moe", "inner": 256, "layers": 3},
 }
-
-
-def distance(logits, truth):
-    return np.linalg.norm(logits - truth) / np.linalg.norm(truth)
-
-
-def median_distance(logits, truth):
-    return np.median([distance(*rows) for rows in zip(logits, truth, strict=True)])
-
-
-class Oracle:
-    def __init__(self, model, folder, length=300, first=0, float_weights=False, measure=distance):
-        """It judges the rows from `first` on."""
-        self.measure = measure
-        self.tokens, self.first = random_tokens(length + 1, seed=3), first
-        self.path = model.write(folder / "model.gguf")
-        exact_path = model.write(folder / "f32.gguf", dequantized=True)
-        self.truth = self._logits(exact_path, llama_cpp.GGML_TYPE_F32)
-        rounded = self._logits(exact_path if float_weights else self.path, llama_cpp.GGML_TYPE_F16)
-        # llama.cpp's RoPE angles are f32 products of about four roundings each, so at position
-        # 2^11 they are as far off as f16 makes a key. Weft's are exact.
-        self.tolerance = 2 * measure(rounded, self.truth) * (1 + length / 2**11)
-
-    def _logits(self, path, cache):
-        model = llama.load(path, len(self.tokens), cache)
-        return llama.logits(model, self.tokens[:-1])[self.first :]
-
-    def error_of(self, server):
-        """The last tokens go through the decode path."""
-        prompt, forced = self.tokens[:-DECODED], self.tokens[-DECODED:]
-        request = api.request(
-            prompt, DECODED, logits=True, score_prompt_from=self.first + 1, forced_token_ids=forced
-        )
-        return self.measure(api.logits_of(server.generate(request)), self.truth)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -256,11 +212,8 @@ def test_refuses_by_name(tmp_path, options, message):
     assert message in refusal_of("run", "-m", path, "--log-level", "error", "hello")
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("ffn_gate.0", "a tensor for each expert"), ("ffn_gate_up_exps", "joins the gate and up")],
-)
-def test_refuses_other_layouts_of_experts(tmp_path, name, message):
+def test_refuses_a_tensor_for_each_expert(tmp_path):
     model = TinyModel(experts=4)
-    model.tensors[f"blk.0.{name}.weight"] = model.tensors.pop("blk.0.ffn_gate_exps.weight")
-    assert message in refusal_of("run", "-m", model.write(tmp_path / "model.gguf"), "hello")
+    model.tensors["blk.0.ffn_gate.0.weight"] = model.tensors.pop("blk.0.ffn_gate_exps.weight")
+    refusal = refusal_of("run", "-m", model.write(tmp_path / "model.gguf"), "hello")
+    assert "a tensor for each expert" in refusal

@@ -10,6 +10,7 @@
 
 #include "base/token.h"
 #include "gtest/gtest.h"
+#include "tests/coordinator/fake_trails.h"
 #include "weft/internal/step.pb.h"
 
 namespace weft::testing {
@@ -27,6 +28,9 @@ inline Token NextToken(std::span<const Token> tokens, size_t salt = 0) {
 // through the page table, so any mistake with pages changes what it generates.
 class FakeWorkers {
  public:
+  FakeWorkers() = default;
+  explicit FakeWorkers(TrailShape trail) : trails_(trail) {}
+
   void Submit(internal::StepPlan plan) {
     std::set<int32_t> named;
     size_t table_entries = 0;
@@ -57,6 +61,7 @@ class FakeWorkers {
     internal::StepResult result;
     result.set_step(plan.step());
     CopyPages(plan);
+    trails_.Begin(plan);
     for (const internal::SequenceStep& sequence : plan.sequences()) {
       Run(plan.step(), sequence, result);
     }
@@ -103,13 +108,15 @@ class FakeWorkers {
     }
     size_t position = sequence.position();
     if (sequence.sampled_in_step() != 0) {
-      cached(position) = slot.sampled.at(sequence.sampled_in_step());
+      cached(position++) = slot.sampled.at(sequence.sampled_in_step());
     }
     for (const Token token : sequence.tokens()) cached(position++) = token;
+    std::vector<Token> tokens(position);
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = cached(i);
+    trails_.Run(sequence, tokens);
 
     for (const internal::Output& output : sequence.outputs()) {
-      std::vector<Token> history(sequence.position() + output.row() + 1);
-      for (size_t i = 0; i < history.size(); ++i) history[i] = cached(i);
+      const auto history = std::span(tokens).first(sequence.position() + output.row() + 1);
       v1::TokenInfo& token = *result.add_outputs()->mutable_token();
       token.set_id(output.has_token() ? output.token()
                                       : NextToken(history, slot.choice + output.allowed().size()));
@@ -119,6 +126,7 @@ class FakeWorkers {
   }
 
   std::map<uint32_t, std::vector<int32_t>> planned_pages_;
+  FakeTrails trails_{TrailShape()};
   size_t longest_tables_ = 0;
   std::deque<Step> in_flight_;
   std::map<uint32_t, Slot> slots_;

@@ -12,11 +12,13 @@ namespace weft::scheduler_simulation {
 using testing::Must;
 using testing::NextToken;
 
+enum class Layers { kFull, kWindowed, kRecurrent };
+
 class Simulation {
  public:
-  explicit Simulation(int seed)
+  Simulation(int seed, Layers layers)
       : random_(seed),
-        options_{.limits = {Between(1, 100), Between(1, 5), Between(1, 8), Between(4, 12)},
+        options_{.limits = RandomLimits(layers),
                  .steps_at_once = Between(1, 4),
                  .context_tokens = 256,
                  .vocabulary = 100000,
@@ -24,7 +26,8 @@ class Simulation {
                  .drafts = {.most_tokens = Between(0, 63),
                             .has_model = Between(0, 1) == 0,
                             .token_cost = Between(1, 20) / 100.0}},
-        scheduler_(options_) {}
+        scheduler_(options_),
+        workers_(options_.limits.trail) {}
 
   v1::Load Run() {
     for (RequestId added = 0; added < kRequests || !scheduler_.idle();) {
@@ -73,6 +76,14 @@ class Simulation {
   };
 
   int Between(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
+
+  StepLimits RandomLimits(Layers layers) {
+    StepLimits limits = {Between(1, 100), Between(1, 5), Between(1, 8), Between(4, 12)};
+    if (layers == Layers::kRecurrent) limits.trail = {.is_recurrent = true, .pages = Between(3, 9)};
+    if (layers == Layers::kWindowed)
+      limits.trail = {.window = Between(1, 140), .pages = Between(4, 9)};
+    return limits;
+  }
 
   std::vector<Token> RandomPrompt() {
     std::vector<Token> prompt(Between(1, 140));
@@ -200,14 +211,16 @@ class Simulation {
   std::deque<DraftQuestion> questions_;
 };
 
-TEST(Scheduler, EveryRequestGetsItsOwnTokensAndEveryPageReturns) {
+class SimulatedScheduler : public ::testing::TestWithParam<Layers> {};
+
+TEST_P(SimulatedScheduler, EveryRequestGetsItsOwnTokensAndEveryPageReturns) {
   uint64_t preemptions = 0;
   uint64_t cached_tokens = 0;
   uint64_t drafted = 0;
   uint64_t accepted = 0;
   for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    const v1::Load load = Simulation(seed).Run();
+    const v1::Load load = Simulation(seed, GetParam()).Run();
     ASSERT_EQ(load.kv_tokens_used(), 0);
     preemptions += load.preemptions();
     cached_tokens += load.cached_tokens();
@@ -219,5 +232,8 @@ TEST(Scheduler, EveryRequestGetsItsOwnTokensAndEveryPageReturns) {
   EXPECT_GT(preemptions, 200);
   EXPECT_GT(cached_tokens, 200 * kPageTokens);
 }
+
+INSTANTIATE_TEST_SUITE_P(Each, SimulatedScheduler,
+                         ::testing::Values(Layers::kFull, Layers::kWindowed, Layers::kRecurrent));
 
 }  // namespace weft::scheduler_simulation

@@ -15,9 +15,8 @@ inline ModelSpec SizedSpec(const std::vector<int64_t>& mebibytes) {
   for (const int64_t size : mebibytes) {
     LayerSpec& layer = spec.layers.emplace_back();
     layer.feed_forward.dense.emplace().gate = {.rows = size * kMiB / (4 * 8192), .columns = 8192};
-    layer.mixer.key.weight.rows = layer.mixer.value.weight.rows = 256;
-    layer.mixer.kv_heads = 2;
-    layer.mixer.head_size = 128;
+    layer.mixer.core = AttentionSpec{
+        .heads = {.kv_count = 2, .size = 128}, .key = {{.rows = 256}}, .value = {{.rows = 256}}};
   }
   return spec;
 }
@@ -47,14 +46,13 @@ inline ModelSpec ExpertSpec(const ExpertShape& shape) {
   for (int i = 0; i < shape.layers; ++i) {
     const TensorType wider = i % 2 == 0 ? kQ4_K : kQ6_K;
     auto& [mixer, feed_forward] = spec.layers.emplace_back();
-    mixer.kv_heads = shape.kv_heads;
-    mixer.head_size = 128;
-    mixer.query.weight = {"", kQ4_K, queries, shape.width};
-    mixer.key.weight = {"", kQ4_K, keys, shape.width};
-    mixer.value.weight = {"", wider, keys, shape.width};
+    mixer.core = AttentionSpec{.heads = {shape.heads, shape.kv_heads, 128},
+                               .query = {{"", kQ4_K, queries, shape.width}},
+                               .key = {{"", kQ4_K, keys, shape.width}},
+                               .value = {{"", wider, keys, shape.width}}};
     mixer.output.weight = {"", kQ4_K, shape.width, queries};
     ExpertsSpec& experts = feed_forward.experts.emplace(ExpertsSpec{shape.experts, shape.used});
-    experts.router = {"", kF32, shape.experts, shape.width};
+    experts.router.weight = {"", kF32, shape.experts, shape.width};
     experts.stacks.gate =
         experts.stacks.up = {"", kQ4_K, shape.inner, shape.width, 0, shape.experts};
     experts.stacks.down.weight = {"", wider, shape.width, shape.inner, 0, shape.experts};

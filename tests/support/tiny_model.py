@@ -1,7 +1,6 @@
 """Tiny seeded models, written by the `gguf` package and so owing nothing to Weft."""
 
 import itertools
-import os
 from dataclasses import dataclass, field
 
 import gguf
@@ -65,60 +64,9 @@ def add_settings(writer, settings):
     """A setting of None is left out."""
     for key, value in settings.items():
         if value is not None:
-            kind = {bool: "bool", int: "uint32", float: "float32", str: "string"}[type(value)]
+            kinds = {bool: "bool", int: "uint32", float: "float32", str: "string", list: "array"}
+            kind = kinds[type(value)]
             getattr(writer, f"add_{kind}")(f"{writer.arch}.{key}", value)
-
-
-def write_hollow_qwen3_235b(path):
-    """Qwen3-235B-A22B's shapes in Q4_K, with a hole for its 130 GB of weights and no tokenizer."""
-    layers, width, inner, experts, vocabulary = 94, 4096, 1536, 128, 151936
-    heads, kv_heads, head_size = 64, 4, 128
-    writer = gguf.GGUFWriter(path, "qwen3moe")
-    settings = {
-        "block_count": layers,
-        "context_length": 40960,
-        "embedding_length": width,
-        "feed_forward_length": 8 * inner,
-        "attention.head_count": heads,
-        "attention.head_count_kv": kv_heads,
-        "attention.key_length": head_size,
-        "attention.value_length": head_size,
-        "attention.layer_norm_rms_epsilon": 1e-6,
-        "expert_count": experts,
-        "expert_used_count": 8,
-        "expert_feed_forward_length": inner,
-    }
-    add_settings(writer, settings)
-    layer = {
-        "attn_norm": (width,),
-        "attn_q": (heads * head_size, width),
-        "attn_k": (kv_heads * head_size, width),
-        "attn_v": (kv_heads * head_size, width),
-        "attn_q_norm": (head_size,),
-        "attn_k_norm": (head_size,),
-        "attn_output": (width, heads * head_size),
-        "ffn_norm": (width,),
-        "ffn_gate_inp": (experts, width),
-        "ffn_gate_exps": (experts, inner, width),
-        "ffn_up_exps": (experts, inner, width),
-        "ffn_down_exps": (experts, width, inner),
-    }
-    shapes = dict.fromkeys(["token_embd", "output"], (vocabulary, width)) | {
-        "output_norm": (width,)
-    }
-    shapes |= {f"blk.{i}.{role}": shape for i in range(layers) for role, shape in layer.items()}
-    total = 0
-    for name, shape in shapes.items():
-        kind = Type.F32 if name.endswith(("norm", "inp")) else Type.Q4_K
-        size = int(np.prod(gguf.quant_shape_to_byte_shape(shape, kind)))
-        writer.add_tensor_info(f"{name}.weight", shape, np.float32, size, kind)
-        total += size
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    writer.close()
-    os.truncate(path, writer.ggml_pad(path.stat().st_size, writer.data_alignment) + total)
-    return path
 
 
 @dataclass

@@ -143,7 +143,8 @@ TEST(RandomSpecTest, HasThePublishedSizesOfQwen3) {
   int64_t active = total;
   for (const auto& [mixer, feed_forward] : spec.layers) {
     const ExpertsSpec& experts = *feed_forward.experts;
-    const int64_t fixed = 2 * size(mixer.query.weight) + 2 * size(mixer.key.weight);
+    const auto& attention = std::get<AttentionSpec>(mixer.core);
+    const int64_t fixed = 2 * size(attention.query.weight) + 2 * size(attention.key.weight);
     total += fixed + 3 * size(experts.stacks.up) * experts.stacks.up.matrices;
     active += fixed + 3 * size(experts.stacks.up) * experts.used;
   }
@@ -160,7 +161,8 @@ TEST(RandomSpecTest, EachFamilyHasItsOwnWays) {
   };
   EXPECT_TRUE(Must(spec_of("llama")).experts()->renormalize);
   EXPECT_TRUE(Must(spec_of("qwen2moe", 64)).experts()->shared_gate);
-  EXPECT_EQ(Must(spec_of("olmoe")).layers[0].mixer.key_norm->columns, 2 * 64);
+  EXPECT_EQ(std::get<AttentionSpec>(Must(spec_of("olmoe")).layers[0].mixer.core).key_norm->columns,
+            2 * 64);
   EXPECT_FALSE(Must(spec_of("granitemoe")).layers[0].feed_forward.dense);
   EXPECT_EQ(Must(spec_of("granitemoe", 64)).layers[0].feed_forward.dense->up.rows, 64);
   EXPECT_ERROR(spec_of("qwen2"), "has no experts");

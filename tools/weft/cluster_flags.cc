@@ -73,8 +73,10 @@ void ClusterFlags::DeclarePlacement(Flags& flags) {
               "The context before stretching");
 
   flags.Group("Placement");
-  flags.Count("--ctx", placement.context_tokens, 2, kMostTokens,
-              "Most tokens in a request (default: the model's, or what fits)");
+  flags.Setter<int>(
+      "--ctx", 2, kMostTokens,
+      [&](int tokens) { placement.context_tokens = rope.context = tokens; },
+      "Most tokens in a request (default: the model's, or what fits)");
   flags.Count("--kv-tokens", placement.kv_tokens, 2, kMostTokens,
               "Tokens in the KV pool (default: --ctx, and more if it fits)");
   flags.Parsed("--kv-type", "TYPE", coordinator.model.kv_type, ParseKvType,

@@ -9,6 +9,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/paths.h"
 #include "kernels/cuda/self_test/self_test.h"
+#include "model/tensor_list.h"
 
 namespace weft {
 namespace {
@@ -24,25 +25,25 @@ int64_t HostMemoryForExperts(int workers) {
 }
 
 cuda::KernelNeeds NeedsOf(const ModelSpec& spec) {
-  const AttentionSpec& attention = spec.layers.front().mixer;
-  cuda::KernelNeeds needs = {
-      {spec.head.output.type}, attention.heads, attention.kv_heads, attention.head_size};
-  needs.kv_type = attention.kv_type;
-  const auto add = [&](std::initializer_list<const TensorSpec*> matrices) {
-    for (const TensorSpec* matrix : matrices) {
+  cuda::KernelNeeds needs;
+  if (const HeadsSpec* heads = spec.heads()) {
+    needs.heads = heads->count;
+    needs.kv_heads = heads->kv_count;
+    needs.head_size = heads->size;
+    needs.kv_type = heads->kv_type;
+    needs.latent_size = heads->latent_size;
+  }
+  if (const DeltaNetSpec* delta_net = spec.delta_net()) needs.delta_net = delta_net->shape;
+  const auto add = [&](const TensorList& tensors) {
+    for (const TensorSpec* matrix : tensors.matrices) {
       if (std::ranges::count(needs.types, matrix->type) == 0) needs.types.push_back(matrix->type);
     }
   };
-  const auto add_gated = [&](const GatedSpec& gated) {
-    add({&gated.gate, &gated.up, &gated.down.weight});
-  };
+  add(TensorList(spec.head));
   for (const auto& [mixer, feed_forward] : spec.layers) {
-    add({&mixer.query.weight, &mixer.key.weight, &mixer.value.weight, &mixer.output.weight});
-    if (feed_forward.dense) add_gated(*feed_forward.dense);
+    add(TensorList(mixer, feed_forward));
     if (const std::optional<ExpertsSpec>& experts = feed_forward.experts) {
-      add({&experts->router});
-      if (experts->shared_gate) add({&*experts->shared_gate});
-      add_gated(experts->stacks);
+      add(TensorList(experts->stacks));
       needs.expert_type = experts->stacks.gate.type;
     }
   }

@@ -27,8 +27,17 @@ absl::StatusOr<std::unique_ptr<DraftModel>> DraftModel::Load(std::unique_ptr<ggu
     for (int32_t& page : slot.pages) page = pages++;
     slot.spare_page = pages++;
   }
+  // Windows keep all their pages, so that a slot can go back to any token. A recurrent slot has a
+  // state after its known tokens, and a copy to draft with.
+  TrailShape& trail = model->trail_;
+  if (spec.window() > 0) trail = {.window = spec.window(), .pages = pages};
+  if (spec.delta_net() != nullptr) trail = {.is_recurrent = true, .pages = 2 * slots};
   const ShardOptions options = {.layers = {0, spec.layer_count()},
-                                .limits = {kStepTokens, /*steps_in_flight=*/1, slots, pages},
+                                .limits = {.step_tokens = kStepTokens,
+                                           .steps_in_flight = 1,
+                                           .slots = slots,
+                                           .pages = pages,
+                                           .trail = trail},
                                 .processor = model->device_->facts().processor};
   WeightLoader loader(model->tensors_, *model->backend_);
   WEFT_ASSIGN_OR_RETURN(model->stage_, Stage::Load({loader}, spec, options));
@@ -45,7 +54,9 @@ bool DraftModel::CanContinue(const internal::SlotSetup& setup, std::span<const T
 // The last one is computed in any case, for its logits.
 int64_t DraftModel::Kept(int slot, std::span<const Token> tokens) const {
   const std::span<const Token> reusable = tokens.first(tokens.size() - 1);
-  return std::ranges::mismatch(reusable, contexts_[slot].tokens).in1 - reusable.begin();
+  const std::vector<Token>& held = contexts_[slot].tokens;
+  const int64_t common = std::ranges::mismatch(reusable, held).in1 - reusable.begin();
+  return trail_.is_recurrent && common < std::ssize(held) ? 0 : common;
 }
 
 absl::StatusOr<DraftModel::Continuation> DraftModel::Continue(int slot, internal::SlotSetup setup,
@@ -60,12 +71,17 @@ absl::StatusOr<DraftModel::Continuation> DraftModel::Continue(int slot, internal
     WEFT_ASSIGN_OR_RETURN(next, Step(step, tokens.subspan(first, rows)));
   }
   Continuation continuation = {{next}};
+  if (trail_.is_recurrent) {
+    step.set_copied_trail_page(2 * slot);
+    step.add_new_trail_pages(2 * slot + 1);
+  }
   const Time start = Clock::now();
   for (int i = 1; i < count; ++i) {
     WEFT_ASSIGN_OR_RETURN(next, Step(step, {&next, 1}));
     continuation.tokens.push_back(next);
     continuation.seconds_per_token = ToSeconds(Clock::now() - start) / i;
   }
+  if (trail_.is_recurrent) contexts_[slot].tokens.resize(tokens.size());
   return continuation;
 }
 
@@ -86,6 +102,11 @@ internal::SequenceStep DraftModel::Rewind(int slot, internal::SlotSetup setup, i
   step.set_slot(slot);
   *step.mutable_setup() = std::move(setup);
   step.mutable_new_pages()->Assign(context.pages.begin(), context.pages.end());
+  if (trail_.is_recurrent) step.add_new_trail_pages(2 * slot);
+  if (trail_.window > 0) {
+    *step.mutable_new_trail_pages() = step.new_pages();
+    if (step.setup().has_copied_page()) step.set_copied_trail_page(step.setup().copied_page());
+  }
   return step;
 }
 
@@ -94,9 +115,9 @@ absl::StatusOr<Token> DraftModel::Step(internal::SequenceStep& step,
   std::vector<Token>& known = contexts_[step.slot()].tokens;
   internal::StepPlan plan;
   plan.set_step(++steps_);
-  internal::SequenceStep& sequence = *plan.add_sequences() = step;
-  step.clear_setup();
-  step.clear_new_pages();
+  internal::SequenceStep& sequence = *plan.add_sequences();
+  sequence.Swap(&step);
+  step.set_slot(sequence.slot());
   sequence.set_position(known.size());
   sequence.mutable_tokens()->Assign(tokens.begin(), tokens.end());
   internal::Output& output = *sequence.add_outputs();

@@ -49,12 +49,13 @@ class DraftModel {
   explicit DraftModel(std::unique_ptr<gguf::ModelFile> file) : file_(std::move(file)) {}
 
   internal::SequenceStep Rewind(int slot, internal::SlotSetup setup, int64_t kept);
-  // Returns the token that was sampled after them.
+  // Returns the token that was sampled after them, and leaves only the slot in `step`.
   absl::StatusOr<Token> Step(internal::SequenceStep& step, std::span<const Token> tokens);
 
   const std::unique_ptr<gguf::ModelFile> file_;
   FileTensors tensors_{*file_};
   ModelSpec spec_;
+  TrailShape trail_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Stage> stage_;

@@ -19,12 +19,21 @@ class ExpertStack {
       : range_(range) {
     if (range.count == 0) return;
     const GatedSpec& stacks = layer.feed_forward.experts->stacks;
+    const std::optional<ExpertBiasesSpec>& biases = layer.feed_forward.experts->biases;
     for (const ExpertRange piece : loader.Divide(stacks.gate.Slice(range), residence)) {
       const auto load = [&](const TensorSpec& stack) {
         return loader.LoadMatrix(stack.Slice(piece), residence);
       };
-      pieces_.push_back(
-          {piece.first, load(stacks.gate), load(stacks.up), load(stacks.down.weight)});
+      ExpertWeights& weights =
+          pieces_.emplace_back(ExpertWeights{piece.first, load(stacks.gate), load(stacks.up),
+                                             load(stacks.down.weight), stacks.activation});
+      if (!biases) continue;
+      const auto load_biases = [&](const TensorSpec& all) {
+        return biases_.emplace_back(loader.LoadVector(all.Cut(piece.first, piece.count))).data();
+      };
+      weights.gate_biases = load_biases(biases->gate);
+      weights.up_biases = load_biases(biases->up);
+      weights.down_biases = load_biases(biases->down);
     }
   }
 
@@ -41,6 +50,7 @@ class ExpertStack {
  private:
   ExpertRange range_;
   std::vector<ExpertWeights> pieces_;  // One, unless the share has grown from an earlier epoch's.
+  std::vector<DeviceVector> biases_;
 };
 
 }  // namespace weft

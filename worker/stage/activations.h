@@ -12,17 +12,13 @@ namespace weft {
 // Nothing in these outlasts a segment, so open steps share them.
 struct SegmentActivations {
   SegmentActivations(WeightLoader& loader, const ActivationWidths& widths, int64_t rows)
-      : queries(loader, rows, widths.queries),
-        keys(loader, rows, widths.keys),
-        values(loader, rows, widths.keys),
-        mixed(loader, rows, widths.queries),
+      : mixer(loader, rows, widths.mixer),
+        mixer_floats(rows * widths.mixer),
         inner(loader, rows, widths.inner),
         router_logits(loader, rows, widths.experts) {}
 
-  ActivationBuffer queries;
-  ActivationBuffer keys;
-  ActivationBuffer values;
-  ActivationBuffer mixed;
+  ActivationBuffer mixer;
+  int64_t mixer_floats;
   ActivationBuffer inner;
   ActivationBuffer router_logits;
 };

@@ -1,7 +1,5 @@
-// The dense kinds of block that layers are made of. Each adds its output to the residual stream.
+// What blocks compute with, and the dense feed-forward one. Each adds its output to the residual.
 #pragma once
-
-#include <optional>
 
 #include "kernels/backend.h"
 #include "model/spec.h"
@@ -17,56 +15,28 @@ struct BlockContext {
   const StepActivations& step;
 
   Rope rope;
+  Rope window_rope;
   float norm_epsilon;
   float block_scale;
 
   ProductInput Norm(ConstMatrix residual, const DeviceVector& weight) const;
-  // The product that ends a block.
-  Product Onto(const Linear& linear, Matrix residual) const;
+  void NormInPlace(Matrix rows, const DeviceVector& weight) const;
+  // The product that ends a block, and its norm if that has a weight.
+  void AddOutput(ConstMatrix input, const Linear& linear, const DeviceVector& post_norm,
+                 Matrix residual) const;
 };
 
-class AttentionBlock {
- public:
-  AttentionBlock(WeightLoader& loader, const AttentionSpec& spec, int pages);
-
-  void Run(const BlockContext& context, Matrix residual) const;
-
- private:
-  // Of each head, of all heads as one, or nothing.
-  class HeadNorm {
-   public:
-    HeadNorm(WeightLoader& loader, const std::optional<TensorSpec>& spec)
-        : weight_(loader.LoadVector(spec)), length_(spec ? spec->columns : 0) {}
-
-    void Run(const BlockContext& context, Matrix heads) const;
-
-   private:
-    DeviceVector weight_;
-    int64_t length_;
-  };
-
-  DeviceVector norm_;
-  Linear query_;
-  Linear key_;
-  Linear value_;
-  Linear output_;
-  HeadNorm query_norm_;
-  HeadNorm key_norm_;
-  AttentionScores scores_;
-  KvCache cache_;
-  Buffer cache_memory_;
-};
-
-// A dense feed-forward block without its norm, or a shared expert.
+// A dense feed-forward block without its norms, or a shared expert.
 struct GatedUnit {
   GatedUnit(WeightLoader& loader, const GatedSpec& spec);
 
-  // `output` is a product of `down`.
-  void Run(const BlockContext& context, const ProductInput& input, const Product& output) const;
+  // What `down` is to multiply, in the context's scratch.
+  ConstMatrix Inner(const BlockContext& context, const ProductInput& input) const;
 
   Weights gate;
   Weights up;
   Linear down;
+  Activation activation;
 };
 
 class FeedForwardBlock {
@@ -79,6 +49,7 @@ class FeedForwardBlock {
  private:
   DeviceVector norm_;
   GatedUnit unit_;
+  DeviceVector post_norm_;
 };
 
 }  // namespace weft

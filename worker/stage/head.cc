@@ -84,7 +84,8 @@ void ObserveAcceptedDrafts(const internal::StepPlan& plan, const internal::StepR
 Head::Head(WeightLoader& loader, const HeadSpec& spec)
     : norm_(loader.LoadVector(spec.norm)),
       output_(loader.LoadMatrix(spec.output)),
-      scale_(spec.scale),
+      soft_cap_(spec.soft_cap),
+      scale_(soft_cap_ == 0 ? spec.scale : spec.scale / soft_cap_),
       logits_(loader, kLogitRows, spec.output.rows) {}
 
 absl::StatusOr<internal::StepResult> Head::Run(const BlockContext& context, ConstMatrix residual,
@@ -113,6 +114,7 @@ absl::StatusOr<internal::StepResult> Head::Run(const BlockContext& context, Cons
     const Matrix block = logits_.View(count, output_.shape.rows);
     context.backend.MatMul(context.Norm(residual.Rows(first, count), norm_),
                            {{Product{.weights = &output_, .output = block, .scale = scale_}}});
+    if (soft_cap_ != 0) context.backend.Apply(Elementwise::kTanh, block, soft_cap_, block);
     WEFT_ASSIGN_OR_RETURN(const std::vector<ChoiceResult> choices,
                           context.backend.Choose(block, std::span(requests).subspan(first, count)));
     for (int64_t i = 0; i < count; ++i) {

@@ -20,7 +20,8 @@ class Head {
  private:
   DeviceVector norm_;
   Weights output_;
-  float scale_;
+  float soft_cap_;
+  float scale_;  // Of the product.
   ActivationBuffer logits_;
 };
 

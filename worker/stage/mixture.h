@@ -22,7 +22,8 @@ class MixtureBlock {
 
  private:
   DeviceVector norm_;
-  Weights router_;
+  Linear router_;
+  DeviceVector merit_biases_;
   RoutingRule rule_;
   uint32_t* counts_;
   std::optional<GatedUnit> shared_;

@@ -1,5 +1,6 @@
 #include "worker/stage/slots.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -7,6 +8,14 @@
 #include "proto/sampling.h"
 
 namespace weft {
+namespace {
+
+absl::Status CheckPage(int32_t page, int pages) {
+  if (page >= 0 && page < pages) return absl::OkStatus();
+  return InvalidArgument("page {} is not one of {}", page, pages);
+}
+
+}  // namespace
 
 bool Samples(const internal::SequenceStep& sequence) {
   return sequence.drafted() == 0 && !sequence.outputs().empty() &&
@@ -64,14 +73,16 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
   WEFT_RETURN_IF_ERROR(CheckOutputs(sequence, rows));
 
   for (const int32_t page : sequence.new_pages()) {
-    WEFT_RETURN_IF_ERROR(CheckPage(page));
+    WEFT_RETURN_IF_ERROR(CheckPage(page, limits_.pages));
     slot->pages.push_back(page);
   }
+  slot->accepted = sequence.position() - (slot->length - slot->drafted);
   slot->length = sequence.position() + rows;
   slot->drafted = sequence.drafted();
   if (slot->length > std::ssize(slot->pages) * kPageTokens) {
     return InvalidArgument("{} tokens do not fit its {} pages", slot->length, slot->pages.size());
   }
+  WEFT_RETURN_IF_ERROR(ApplyTrail(sequence, *slot));
   if (Samples(sequence)) slot->sampled_in_step = step_;
   const internal::SlotSetup& setup = sequence.setup();
   return SequenceRows{first_row, rows, sequence.position(), slot->pages,
@@ -81,7 +92,7 @@ absl::StatusOr<SequenceRows> Slots::Apply(const internal::SequenceStep& sequence
 absl::StatusOr<Slot> Slots::SetUp(const internal::SlotSetup& setup) const {
   WEFT_RETURN_IF_ERROR(CheckSampling(setup.sampling()));
   WEFT_RETURN_IF_ERROR(CheckLogitBias(setup.sampling(), vocabulary_));
-  WEFT_RETURN_IF_ERROR(CheckPage(setup.copied_page()));
+  WEFT_RETURN_IF_ERROR(CheckPage(setup.copied_page(), limits_.pages));
   if (setup.logprobs() > kMostListedTokens) {
     return InvalidArgument("it cannot list {} tokens", setup.logprobs());
   }
@@ -104,9 +115,41 @@ absl::StatusOr<Slot> Slots::SetUp(const internal::SlotSetup& setup) const {
   return slot;
 }
 
-absl::Status Slots::CheckPage(int32_t page) const {
-  if (page >= 0 && page < limits_.pages) return absl::OkStatus();
-  return InvalidArgument("page {} is not one of {}", page, limits_.pages);
+absl::Status Slots::ApplyTrail(const internal::SequenceStep& sequence, Slot& slot) const {
+  const TrailShape& shape = limits_.trail;
+  if (shape.pages == 0) return absl::OkStatus();
+  WEFT_RETURN_IF_ERROR(CheckPage(sequence.copied_trail_page(), shape.pages));
+  if (sequence.has_setup() && !shape.is_recurrent) {
+    slot.trail.resize(std::min<size_t>(sequence.setup().first_trail_page(), slot.pages.size()));
+  }
+  for (const int32_t page : sequence.new_trail_pages()) {
+    WEFT_RETURN_IF_ERROR(CheckPage(page, shape.pages));
+    if (shape.is_recurrent) slot.trail.clear();
+    slot.trail.push_back(page);
+  }
+  const int64_t needed = shape.is_recurrent ? 1 : DivideRoundingUp(slot.length, kPageTokens);
+  if (std::ssize(slot.trail) < needed || slot.trail.size() > slot.pages.size()) {
+    return InvalidArgument("its {} tokens cannot have a trail of {} pages", slot.length,
+                           slot.trail.size());
+  }
+  if (shape.is_recurrent && slot.drafted > kMostTentativeRows) {
+    return InvalidArgument("a state has no room for a draft of {}", slot.drafted);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<SequenceRows> Slots::TrailOf(const internal::StepPlan& applied, Batch rows) const {
+  std::vector<SequenceRows> trail;
+  if (limits_.trail.pages == 0) return trail;
+  for (const internal::SequenceStep& sequence : applied.sequences()) {
+    const Slot& slot = *slots_[sequence.slot()];
+    SequenceRows& added = trail.emplace_back(rows[trail.size()]);
+    added.pages = slot.trail;
+    added.copied_page = sequence.has_copied_trail_page() ? sequence.copied_trail_page() : kNoPage;
+    added.tentative = static_cast<int>(slot.drafted);
+    added.accepted = static_cast<int>(slot.accepted);
+  }
+  return trail;
 }
 
 absl::Status Slots::CheckToken(Token token) const {

@@ -18,8 +18,10 @@ struct Slot {
   internal::SlotSetup setup;
   Sampler sampler;  // Only the last stage uses it.
   std::vector<int32_t> pages;
+  std::vector<int32_t> trail;
   int64_t length = 0;
   int64_t drafted = 0;           // Of those tokens, which may yet be taken back.
+  int64_t accepted = 0;          // Of the draft before its latest step.
   uint64_t sampled_in_step = 0;  // The latest step that samples for it.
   Token sampled = 0;             // Known to the first and last stages only.
 };
@@ -34,6 +36,9 @@ class Slots {
   // page, token and row in the plan is in range. If it fails, the epoch cannot go on.
   absl::StatusOr<std::vector<SequenceRows>> Apply(const internal::StepPlan& plan);
 
+  // The same rows with the trail's pages, or nothing if the model has no trail.
+  std::vector<SequenceRows> TrailOf(const internal::StepPlan& applied, Batch rows) const;
+
   // A slot that an applied plan names.
   Slot& operator[](uint32_t slot) { return *slots_[slot]; }
 
@@ -42,7 +47,7 @@ class Slots {
  private:
   absl::StatusOr<SequenceRows> Apply(const internal::SequenceStep& sequence, int64_t first_row);
   absl::StatusOr<Slot> SetUp(const internal::SlotSetup& setup) const;
-  absl::Status CheckPage(int32_t page) const;
+  absl::Status ApplyTrail(const internal::SequenceStep& sequence, Slot& slot) const;
   absl::Status CheckTokens(const internal::SequenceStep& sequence, const Slot& slot) const;
   absl::Status CheckOutputs(const internal::SequenceStep& sequence, int64_t rows) const;
 

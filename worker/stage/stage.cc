@@ -24,13 +24,11 @@ Stage::Stage(const ShardLoaders& loaders, const ModelSpec& spec, const ShardOpti
       norm_epsilon_(spec.norm_epsilon),
       block_scale_(spec.block_scale),
       delegates_(!options.expert_workers.empty()),
-      rope_(spec.rope),
-      angles_(spec.rope, loaders.device.LoadOnHost(spec.rope_divisors)),
+      angles_(loaders.device, spec, options.limits.step_tokens),
       tally_(loaders.device, options.layers.count, MeasureActivations(spec).experts),
       experts_(loaders, spec, options),
       slots_(options.epoch, options.limits, spec.vocabulary),
-      scratch_(loaders.device, MeasureActivations(spec), options.limits.step_tokens),
-      staged_angles_(size_t{2} * options.limits.step_tokens * rope_.pairs) {
+      scratch_(loaders.device, MeasureActivations(spec), options.limits.step_tokens) {
   WeightLoader& loader = loaders.device;
   const StepLimits& limits = options.limits;
   // Without expert workers a step waits only for its input, which comes before any later step's.
@@ -40,7 +38,7 @@ Stage::Stage(const ShardLoaders& loaders, const ModelSpec& spec, const ShardOpti
   if (options.layers.first == 0) embedder_.emplace(loader, spec, limits);
   for (int i = 0; i < options.layers.count; ++i) {
     const auto& [mixer, feed_forward] = spec.layers[options.layers.first + i];
-    Layer& layer = layers_.emplace_back(Layer{AttentionBlock(loader, mixer, limits.pages)});
+    Layer& layer = layers_.emplace_back(Layer{MixerBlock(loader, mixer, spec, limits)});
     if (feed_forward.experts) {
       layer.mixture.emplace(loader, feed_forward, tally_.CountersOf(i));
     } else {
@@ -75,9 +73,9 @@ absl::Status Stage::Begin(internal::StepPlan plan) {
   WEFT_RETURN_IF_ERROR(CheckSlotsAreFree(plan));
   WEFT_ASSIGN_OR_RETURN(const std::vector<SequenceRows> batch, slots_.Apply(plan));
   const StepActivations& memory = activations_[plan.step() % activations_.size()];
-  const Step& step = open_.emplace_back(std::move(plan), batch, memory, width_);
+  const Step& step = open_.emplace_back(std::move(plan), batch, slots_, memory, width_);
   if (embedder_ && !head_ && !step.feedback.slots.empty()) embedder_->Expect(step.feedback);
-  UploadAngles(step);
+  angles_.Upload(backend_, step.batch, memory.angles.data());
   return absl::OkStatus();
 }
 
@@ -148,10 +146,11 @@ absl::StatusOr<Stage::Yield> Stage::ReplayLayers(Step& step, int) {
 absl::StatusOr<Stage::Yield> Stage::Attend(Step& step, int layer) {
   SwitchTo(step);
   layers_[layer].mixer.Run(Context(step), step.residual);
-  if (layer == 0 && !step.replaying) pages_read_ += backend_.PagesRead();
+  const bool is_last = layer + 1 == std::ssize(layers_);
+  if (is_last && !step.replaying) pages_read_ += backend_.PagesRead();
   // After the model's last attention, no row matters unless it is an output. A recording has to
   // keep them all, since it will be replayed for other outputs.
-  if (head_ && layer + 1 == std::ssize(layers_) && !step.replaying) KeepOutputRows(step);
+  if (head_ && is_last && !step.replaying) KeepOutputRows(step);
   if (step.residual.rows == 0) step.next_segment = segments_.size() - 1;
   return Pause{};
 }
@@ -198,20 +197,10 @@ absl::StatusOr<Stage::Yield> Stage::RunHead(Step& step, int) {
   return done;
 }
 
-void Stage::UploadAngles(const Step& step) {
-  const size_t columns = size_t{2} * rope_.pairs;
-  const std::span angles = std::span(staged_angles_).first(step.residual.rows * columns);
-  for (const SequenceRows& sequence : step.batch) {
-    for (int64_t i = 0; i < sequence.rows; ++i) {
-      angles_.Write(sequence.first_position + i,
-                    angles.subspan((sequence.first_row + i) * columns, columns));
-    }
-  }
-  backend_.Upload(std::as_bytes(angles), step.activations.angles.data());
-}
-
 void Stage::SwitchTo(const Step& step) {
-  if (std::exchange(batch_step_, step.number()) != step.number()) backend_.SetBatch(step.batch);
+  if (std::exchange(batch_step_, step.number()) == step.number()) return;
+  backend_.SetBatch(step.batch);
+  if (!step.trail.empty()) backend_.SetTrail(step.trail);
 }
 
 void Stage::KeepOutputRows(Step& step) {
@@ -223,9 +212,11 @@ void Stage::KeepOutputRows(Step& step) {
 }
 
 BlockContext Stage::Context(const Step& step) const {
-  const RopePairing pairing = rope_.pairs_halves ? RopePairing::kHalves : RopePairing::kAdjacent;
-  const Matrix angles = step.activations.angles.View(step.residual.rows, int64_t{2} * rope_.pairs);
-  return {backend_, scratch_, step.activations, {pairing, angles}, norm_epsilon_, block_scale_};
+  const auto rope = [&](bool for_windows) {
+    return angles_.Of(step.activations.angles.data(), step.residual.rows, for_windows);
+  };
+  return {backend_,   scratch_,      step.activations, rope(false),
+          rope(true), norm_epsilon_, block_scale_};
 }
 
 Parcel Stage::ResidualParcel(const Step& step) const {

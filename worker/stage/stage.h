@@ -13,8 +13,10 @@
 #include "worker/experts/held_experts.h"
 #include "worker/experts/tally.h"
 #include "worker/shard_options.h"
+#include "worker/stage/angles.h"
 #include "worker/stage/embedder.h"
 #include "worker/stage/head.h"
+#include "worker/stage/mixer.h"
 #include "worker/stage/mixture.h"
 #include "worker/stage/slots.h"
 #include "worker/stage/step.h"
@@ -60,12 +62,12 @@ class Stage {
   absl::StatusOr<Yield> Resume(uint64_t step);
 
   ExpertTally& tally() { return tally_; }
-  // By its first layer's attention, in all steps.
+  // By its last layer's attention, in all steps.
   int64_t pages_read() const { return pages_read_; }
 
  private:
   struct Layer {
-    AttentionBlock mixer;
+    MixerBlock mixer;
     // One of these.
     std::optional<FeedForwardBlock> dense;
     std::optional<MixtureBlock> mixture;
@@ -96,7 +98,6 @@ class Stage {
   absl::StatusOr<Yield> RunHead(Step& step, int);
 
   absl::Status CheckSlotsAreFree(const internal::StepPlan& plan) const;
-  void UploadAngles(const Step& step);
   void SwitchTo(const Step& step);
   void KeepOutputRows(Step& step);
   BlockContext Context(const Step& step) const;
@@ -108,8 +109,7 @@ class Stage {
   const float norm_epsilon_;
   const float block_scale_;
   const bool delegates_;  // It has expert workers.
-  const RopeSpec rope_;
-  const RopeAngles angles_;
+  StepAngles angles_;
   std::optional<Embedder> embedder_;  // The first stage's only.
   ExpertTally tally_;
   HeldExperts experts_;
@@ -125,7 +125,6 @@ class Stage {
 
   SegmentActivations scratch_;
   std::vector<StepActivations> activations_;  // Steps take them in turn.
-  std::vector<float> staged_angles_;
 };
 
 }  // namespace weft

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "worker/stage/slots.h"
-
 namespace weft {
 
 Parcel Feedback::AsParcel() {
@@ -12,14 +10,18 @@ Parcel Feedback::AsParcel() {
   return {step, {{"sampled", std::as_writable_bytes(std::span(tokens))}}};
 }
 
-Step::Step(internal::StepPlan applied, Batch rows, const StepActivations& memory, int width)
+Step::Step(internal::StepPlan applied, Batch rows, const Slots& slots,
+           const StepActivations& memory, int width)
     : plan(std::move(applied)),
       activations(memory),
       batch(rows.begin(), rows.end()),
+      trail(slots.TrailOf(plan, rows)),
       feedback{plan.step()},
       residual(memory.residual.View(rows.back().first_row + rows.back().rows, width)) {
-  for (SequenceRows& sequence : batch) {
-    sequence.pages = pages.emplace_back(sequence.pages.begin(), sequence.pages.end());
+  for (std::vector<SequenceRows>* sequences : {&batch, &trail}) {
+    for (SequenceRows& sequence : *sequences) {
+      sequence.pages = pages.emplace_back(sequence.pages.begin(), sequence.pages.end());
+    }
   }
   for (const internal::SequenceStep& sequence : plan.sequences()) {
     sampled_in_step = std::max(sampled_in_step, sequence.sampled_in_step());

@@ -8,6 +8,7 @@
 #include "worker/experts/work.h"
 #include "worker/parcel.h"
 #include "worker/stage/activations.h"
+#include "worker/stage/slots.h"
 
 namespace weft {
 
@@ -22,8 +23,9 @@ struct Feedback {
 
 // Everything about one step that is open on a stage.
 struct Step {
-  // `rows` is what Slots::Apply made of the plan. `memory` must outlive the step.
-  Step(internal::StepPlan applied, Batch rows, const StepActivations& memory, int width);
+  // `rows` is what `slots` have just made of the plan. `memory` must outlive the step.
+  Step(internal::StepPlan applied, Batch rows, const Slots& slots, const StepActivations& memory,
+       int width);
   Step(const Step&) = delete;
 
   uint64_t number() const { return plan.step(); }
@@ -33,7 +35,8 @@ struct Step {
   const internal::StepPlan plan;
   const StepActivations& activations;
   std::vector<SequenceRows> batch;
-  // The batch's page tables. A slot's own grows, and moves, when a later step opens.
+  std::vector<SequenceRows> trail;  // Empty unless the model has one.
+  // Their page tables. A slot's own grows, and moves, when a later step opens.
   std::vector<std::vector<int32_t>> pages;
   uint64_t sampled_in_step = 0;  // The latest that any of its tokens comes from.
   Feedback feedback;

@@ -1,54 +1,36 @@
 #include "worker/weights/assigned_tensors.h"
 
+#include "model/tensor_list.h"
+
 namespace weft {
-namespace {
-
-struct TensorList {
-  template <typename... Parts>
-  void AddAll(const Parts&... parts) {
-    (Add(parts), ...);
-  }
-
-  template <typename Part>
-  void Add(const std::optional<Part>& part) {
-    if (part) Add(*part);
-  }
-
-  void Add(const TensorSpec& tensor) { tensors.push_back(tensor); }
-  void Add(const LinearSpec& linear) { AddAll(linear.weight, linear.bias); }
-  void Add(const GatedSpec& gated) { AddAll(gated.gate, gated.up, gated.down); }
-  void Add(const ExpertsSpec& experts) { AddAll(experts.router, experts.shared_gate); }
-  void Add(const FeedForwardSpec& block) { AddAll(block.norm, block.dense, block.experts); }
-  void Add(const AttentionSpec& block) {
-    AddAll(block.norm, block.query, block.key, block.value, block.output, block.query_norm,
-           block.key_norm);
-  }
-
-  void AddSlices(const GatedSpec& stacks, ExpertRange experts) {
-    AddAll(stacks.gate.Slice(experts), stacks.up.Slice(experts), stacks.down.weight.Slice(experts));
-  }
-
-  std::vector<TensorSpec> tensors;
-};
-
-}  // namespace
 
 std::vector<TensorSpec> AssignedTensors(const ModelSpec& spec, const ShardOptions& shard) {
-  TensorList list;
-  if (shard.owns_layers) list.Add(spec.rope_divisors);
-  if (shard.owns_layers && shard.layers.first == 0) list.Add(spec.embedding);
+  std::vector<TensorSpec> tensors;
+  const auto add = [&](const TensorList& list) {
+    for (const TensorSpec* vector : list.vectors) tensors.push_back(*vector);
+    for (const TensorSpec* matrix : list.matrices) tensors.push_back(*matrix);
+  };
+  const auto add_experts = [&](const ExpertsSpec& experts, ExpertRange held) {
+    const TensorList stacks(experts.stacks);
+    for (const TensorSpec* stack : stacks.matrices) tensors.push_back(stack->Slice(held));
+    if (!experts.biases || held.count == 0) return;
+    const auto& [gate, up, down] = *experts.biases;
+    for (const TensorSpec* biases : {&gate, &up, &down}) {
+      tensors.push_back(biases->Cut(held.first, held.count));
+    }
+  };
+  if (shard.owns_layers && spec.rope_divisors) tensors.push_back(*spec.rope_divisors);
+  if (shard.owns_layers && shard.layers.first == 0) tensors.push_back(spec.embedding);
   for (int i = 0; i < shard.layers.count; ++i) {
     const LayerSpec& layer = spec.layers[shard.layers.first + i];
-    if (shard.owns_layers) list.AddAll(layer.mixer, layer.feed_forward);
+    if (shard.owns_layers) add(TensorList(layer.mixer, layer.feed_forward));
     if (const std::optional<ExpertsSpec>& experts = layer.feed_forward.experts) {
       const ExpertRange all = {0, experts->count};
-      list.AddSlices(experts->stacks, shard.experts.empty() ? all : shard.experts[i].experts);
+      add_experts(*experts, shard.experts.empty() ? all : shard.experts[i].experts);
     }
   }
-  if (shard.owns_layers && shard.layers.end() == spec.layer_count()) {
-    list.AddAll(spec.head.norm, spec.head.output);
-  }
-  return std::move(list.tensors);
+  if (shard.owns_layers && shard.layers.end() == spec.layer_count()) add(TensorList(spec.head));
+  return tensors;
 }
 
 ShelfKeys AssignedKeys(const ModelSpec& spec, const ShardOptions& shard) {

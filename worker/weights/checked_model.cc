@@ -14,9 +14,10 @@ absl::StatusOr<ModelSpec> ReadSpec(const gguf::ModelFile& file, const internal::
   if (kv_type != KvType::kF16 && kv_type != KvType::kQ8_0 && kv_type != KvType::kQ4_0) {
     return Unimplemented("there is no KV cache of {} bits", welcome.kv_bits());
   }
-  WEFT_ASSIGN_OR_RETURN(ModelSpec spec,
-                        ReadModelSpec(file, {welcome.rope_scaling(), welcome.rope_factor(),
-                                             welcome.rope_original_context()}));
+  WEFT_ASSIGN_OR_RETURN(
+      ModelSpec spec,
+      ReadModelSpec(file, {welcome.rope_scaling(), welcome.rope_factor(),
+                           welcome.rope_original_context(), welcome.rope_context()}));
   spec.SetKvType(kv_type);
   return spec;
 }

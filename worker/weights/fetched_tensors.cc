@@ -33,7 +33,9 @@ absl::Status FetchedTensors::Gather(std::span<const TensorSpec> tensors,
   std::vector<Piece> pieces;
   std::vector<CacheEntry> entries;
   std::set<uint64_t> listed;
-  for (const TensorSpec& tensor : tensors) {
+  std::vector<TensorSpec> stored;
+  for (const TensorSpec& tensor : tensors) stored.push_back(tensor.Stored());
+  for (const TensorSpec& tensor : stored) {
     for (const Piece& piece : Cut(tensor)) {
       if (!listed.insert(piece.entry.id).second) continue;
       pieces.push_back(piece);

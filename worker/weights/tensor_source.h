@@ -29,8 +29,8 @@ class TensorSource {
     return absl::OkStatus();
   }
 
-  // One of those, or a slice of one that is a stack. Offsets count from its first matrix. The
-  // reader keeps a copy of `fetched`, for what it finds damaged.
+  // What is stored of one of those, or of a slice of one that is a stack. Offsets count from its
+  // first matrix. The reader keeps a copy of `fetched`, for what it finds damaged.
   virtual absl::StatusOr<TensorReader> Open(const TensorSpec& tensor,
                                             const LoadObserver& fetched) = 0;
 };

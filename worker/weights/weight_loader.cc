@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "kernels/quant/codec.h"
+#include "worker/weights/derived_tensor.h"
 
 namespace weft {
 
@@ -18,7 +19,9 @@ T WeightLoader::Keep(absl::StatusOr<T> result) {
 }
 
 TensorReader WeightLoader::Open(const TensorSpec& spec) {
-  return status_.ok() ? Keep(tensors_.Open(spec, observers_.fetched)) : nullptr;
+  if (!status_.ok()) return nullptr;
+  TensorReader stored = Keep(tensors_.Open(spec.Stored(), observers_.fetched));
+  return spec.origin ? DeriveTensor(spec, std::move(stored)) : stored;
 }
 
 Weights WeightLoader::LoadMatrix(const TensorSpec& spec, Residence residence) {
@@ -52,8 +55,10 @@ std::vector<float> WeightLoader::LoadOnHost(const std::optional<TensorSpec>& spe
   if (!spec) return {};
   RowReader rows = OpenRows(*spec);
   if (!status_.ok()) return {};
-  std::vector<float> values(spec->columns);
-  status_.Update(rows.Read(0, values));
+  std::vector<float> values(spec->rows * spec->columns);
+  for (int64_t row = 0; row < spec->rows && status_.ok(); ++row) {
+    status_.Update(rows.Read(row, std::span(values).subspan(row * spec->columns, spec->columns)));
+  }
   return values;
 }
 

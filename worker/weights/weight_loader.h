@@ -12,7 +12,7 @@
 
 namespace weft {
 
-// An f32 vector in a back end's memory, or nothing.
+// An f32 vector, or a matrix row by row, in a back end's memory, or nothing.
 struct DeviceVector {
   Buffer buffer;
 

@@ -17,7 +17,7 @@ absl::Status WeightShelf::KeepOnly(std::span<const Key> keys) {
 
 std::vector<WeightShelf::Key> WeightShelf::Within(const Key& slice) const {
   const auto from = [&](int first) {
-    return matrices_.lower_bound({slice.tensor, slice.residence, first, 0});
+    return matrices_.lower_bound({slice.tensor, slice.first_row, slice.residence, first, 0});
   };
   std::vector<Key> within;
   for (auto entry = from(slice.first_matrix), end = from(slice.end()); entry != end; ++entry) {

@@ -18,12 +18,14 @@ class WeightShelf {
  public:
   struct Key {
     std::string tensor;
+    int64_t first_row;  // Which tells the parts of a joined tensor apart.
     Residence residence;
     int first_matrix;
     int matrices;
 
     static Key Of(const TensorSpec& spec, Residence residence) {
-      return {spec.name, residence, spec.first_matrix, spec.matrices};
+      return {spec.name, spec.origin ? spec.origin->first_row : 0, residence, spec.first_matrix,
+              spec.matrices};
     }
     int end() const { return first_matrix + matrices; }
     auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr)
