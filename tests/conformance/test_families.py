@@ -43,7 +43,7 @@ def test_matches_llama_cpp(processes, tmp_path, name, types):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_matches_at_late_positions(processes, tmp_path, name):
-    model = FAMILIES[name](heads=2, kv_heads=1, width=32, inner=32, shared_inner=0, context=8192)
+    model = FAMILIES[name](heads=2, kv_heads=1, width=32, inner=32, context=8192)
     check(processes, oracle_of(model, tmp_path, length=4200, first=4100))
 
 

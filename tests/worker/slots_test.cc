@@ -20,6 +20,37 @@ absl::StatusOr<int64_t> FirstPositionOf(const std::string& second) {
   return batch.front().first_position;
 }
 
+// A first step of 20 tokens, whose other fields are `fields`.
+absl::Status StartWithTrail(TrailShape trail, const std::string& fields) {
+  Slots slots(0, {.step_tokens = 100, .steps_in_flight = 2, .slots = 2, .pages = 4, .trail = trail},
+              /*vocabulary=*/10);
+  internal::StepPlan plan;
+  WEFT_CHECK(google::protobuf::TextFormat::ParseFromString(
+      "step: 1 sequences { setup { sampling { top_p: 1 repeat_penalty: 1 } } new_pages: 3 " +
+          fields + " }",
+      &plan));
+  internal::SequenceStep& sequence = *plan.mutable_sequences(0);
+  for (int row = 0; row < 20; ++row) {
+    sequence.add_tokens(1);
+    if (sequence.drafted() == 0) continue;
+    internal::Output& output = *sequence.add_outputs();
+    output.set_row(row);
+    output.set_sample(true);
+  }
+  return slots.Apply(plan).status();
+}
+
+TEST(Slots, ChecksTheTrail) {
+  const TrailShape states = {.is_recurrent = true, .pages = 2};
+  for (const TrailShape trail : {states, TrailShape{.window = 5, .pages = 2}}) {
+    EXPECT_OK(StartWithTrail(trail, "new_trail_pages: 1"));
+    EXPECT_ERROR(StartWithTrail(trail, ""), "20 tokens cannot have a trail of 0 pages");
+    EXPECT_ERROR(StartWithTrail(trail, "new_trail_pages: 2"), "page 2 is not one of 2");
+    EXPECT_ERROR(StartWithTrail(trail, "new_trail_pages: 1 copied_trail_page: -1"), "page -1");
+  }
+  EXPECT_ERROR(StartWithTrail(states, "new_trail_pages: 1 drafted: 19"), "a draft of 19");
+}
+
 TEST(Slots, ContinuesASequence) {
   EXPECT_EQ(testing::Must(
                 FirstPositionOf("epoch: 7 step: 2 sequences { position: 2 sampled_in_step: 1 }")),

@@ -48,8 +48,8 @@ class JobOutput {
   OpenFile file_;
   uint64_t rows_ = 0;
   uint64_t next_position_ = 0;
-  absl::Status
-      failure_;  // A write that failed may have left part of a row, which nothing may follow.
+  // A write that failed may have left part of a row, which nothing may follow.
+  absl::Status failure_;
 };
 
 }  // namespace weft

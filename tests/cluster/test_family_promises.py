@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import api
+from tests.support.oracle import median_distance
 from tests.support.processes import Processes, wait_until
 from tests.support.tiny_families import FAMILIES, gemma3
 from tests.support.tiny_model import random_tokens
@@ -85,7 +86,9 @@ def test_preemption_and_a_killed_worker(processes, family):
     split = "experts" if family.has_experts else "layers"
     server = processes.expect(family.path, 2, "--kv-tokens", 1024, "--split", split, "--lease", 300)
     workers = {name: processes.join(server.address, name) for name in "ab"}
-    assert [response.choices for response in server.ready().generate_all([LONG] * 3)] == [expected] * 3
+    assert [response.choices for response in server.ready().generate_all([LONG] * 3)] == [
+        expected
+    ] * 3
     assert server.status().load.preemptions > 0
 
     before = server.status().load.steps
@@ -107,6 +110,45 @@ def test_as_a_draft_model(processes, tmp_path, name):
     server.generate(api.request(list(range(110)), 100, {"seed": 1, **penalties}))
     load = server.status().load
     assert load.accepted_tokens == load.drafted_tokens > 0
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "deepseek2", "qwen35moe"])
+def test_workers_fetch_joined_tensors_and_their_own_experts(processes, tmp_path, name):
+    variants = {"deepseek2": {"version": 2}, "qwen35moe": {"joined": ["ffn_gate_up_exps"]}}
+    path = FAMILIES[name](**variants.get(name, {})).write(tmp_path / "model.gguf")
+    expected = processes.serve(path, workers=1).generate(SUBJECT)
+    server = processes.expect(path, 2, "--split", "experts")
+    path.rename(tmp_path / "elsewhere.gguf")
+    workers = [processes.join(server.address, n, "--cache-dir", tmp_path / n) for n in "ab"]
+    api.assert_same(server.ready().generate(SUBJECT), expected)
+    assert all("fetched" in worker.log() for worker in workers)
+
+
+@pytest.mark.parametrize(
+    "name", ["gemma2", "gemma3", "glm4moe", "gpt-oss", "deepseek2", "qwen3next"]
+)
+def test_emulated_gpus_agree_with_each_other_and_the_cpu(processes, emulated, tmp_path, name):
+    options = {"layers": 3, "heads": 2, "kv_heads": 1, "head_size": 64, "types": ["F16"]}
+    if name == "deepseek2":
+        options |= {"rank": 512, "rotated": 64, "layers": 2}
+    if name in ("gemma2", "gemma3", "gpt-oss"):
+        options["settings"] = {"attention.sliding_window": 40}
+    model = FAMILIES[name](**options)
+    path = model.write(tmp_path / "model.gguf")
+    forced = {"forced_token_ids": PROMPT[130:136], "logits": True, "score_prompt_from": 1}
+    request = api.request(PROMPT[:130], 6, **forced)
+    on_gpus = ("--device", "cuda", "--ctx", 192)
+    alone = emulated.serve(path, *on_gpus, workers=1).generate(request)
+    on_cpu = processes.serve(path, "--ctx", 192, workers=1).generate(request)
+    assert median_distance(api.logits_of(alone), api.logits_of(on_cpu)) < 0.005
+
+    split = "experts" if model.experts else "layers"
+    server = emulated.serve(path, *on_gpus, "--split", split, "--step-tokens", 37)
+    api.assert_same(server.generate(request), alone)
+    drafted = api.request(PROMPT[:40], 40, forced_token_ids=EDITED[:40], logprobs=0)
+    scored = api.request(PROMPT[:40] + EDITED[:40], 0, logprobs=0, score_prompt_from=40)
+    scores = [token.logprob for token in server.generate(scored).prompt_tokens]
+    assert [token.logprob for token in server.generate(drafted).choices[0].tokens] == scores
 
 
 def test_windows_free_their_pages(processes, tmp_path):
