@@ -112,18 +112,6 @@ def test_as_a_draft_model(processes, tmp_path, name):
     assert load.accepted_tokens == load.drafted_tokens > 0
 
 
-@pytest.mark.parametrize("name", ["gpt-oss", "deepseek2", "qwen35moe"])
-def test_workers_fetch_joined_tensors_and_their_own_experts(processes, tmp_path, name):
-    variants = {"deepseek2": {"version": 2}, "qwen35moe": {"joined": ["ffn_gate_up_exps"]}}
-    path = FAMILIES[name](**variants.get(name, {})).write(tmp_path / "model.gguf")
-    expected = processes.serve(path, workers=1).generate(SUBJECT)
-    server = processes.expect(path, 2, "--split", "experts")
-    path.rename(tmp_path / "elsewhere.gguf")
-    workers = [processes.join(server.address, n, "--cache-dir", tmp_path / n) for n in "ab"]
-    api.assert_same(server.ready().generate(SUBJECT), expected)
-    assert all("fetched" in worker.log() for worker in workers)
-
-
 @pytest.mark.parametrize(
     "name", ["gemma2", "gemma3", "glm4moe", "gpt-oss", "deepseek2", "qwen3next"]
 )

@@ -13,6 +13,7 @@ import pytest
 from tests.support import api
 from tests.support.processes import PATIENCE, Processes, wait_until
 from tests.support.proxy import Meddler, Proxy, free_address
+from tests.support.tiny_families import FAMILIES
 from tests.support.tiny_model import TOKENS, TinyModel
 
 control, control_grpc = grpc.protos_and_services("weft/internal/control.proto")
@@ -384,3 +385,13 @@ def test_the_service_gives_only_the_models_bytes_and_only_for_its_key(processes,
         ({"offset": 0, "bytes": 2**22 + 1}, "from 1 to 4194304"),
     ]:
         assert cause in refusal(fetch(good, good | change).__next__)
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "deepseek2", "qwen35moe"])
+def test_joined_tensors_and_biases_of_experts(processes, tmp_path, name):
+    variants = {"deepseek2": {"version": 2}, "qwen35moe": {"joined": ["ffn_gate_up_exps"]}}
+    model = FAMILIES[name](**variants.get(name, {})).write(tmp_path / "model.gguf")
+    server = expect(processes, model, 2, "--split", "experts")
+    workers = [join(processes, server.address, name) for name in "ab"]
+    api.assert_same(server.ready().generate(REQUEST), local_reply(processes, model))
+    assert all("fetched" in worker.log() for worker in workers)

@@ -16,6 +16,7 @@ from tests.serving.test_constraints import EDGES, SCHEMAS
 from tests.serving.test_tools import FAMILIES, TOOLS
 from tests.support.batches import mixed_lines
 from tests.support.program import SOURCE
+from tests.support.tiny_families import FAMILIES
 from tests.support.tiny_model import CHAT_TEMPLATE, TinyModel
 
 SHAPE = {"layers": 1, "width": 32, "inner": 32, "heads": 2, "kv_heads": 1}
@@ -30,8 +31,9 @@ KEYWORDS = {
 
 
 def headers(folder):
-    for architecture in ("llama", "qwen3", "qwen2moe", "granitemoe"):
-        path = TinyModel(architecture, **SHAPE).write(folder / "seed.gguf")
+    plain = [TinyModel(name, **SHAPE) for name in ("llama", "qwen3", "qwen2moe", "granitemoe")]
+    for model in plain + [make(layers=3) for make in FAMILIES.values()]:
+        path = model.write(folder / "seed.gguf")
         yield path.read_bytes()[: gguf.GGUFReader(path).data_offset]
 
 
