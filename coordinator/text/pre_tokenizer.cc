@@ -24,6 +24,27 @@ constexpr std::string_view kLlama3 =
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kQwen2 = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
                                     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35 =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kGpt4o =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+// The original takes Han out of GPT-4o's two classes of letters. PCRE2 cannot intersect classes, so
+// these list what they leave out. Its plain \p{Han} would also match CJK punctuation.
+constexpr std::string_view kKimiK2 =
+    R"(\p{sc:Han}+)"
+    R"(|[^\r\n\p{L}\p{N}]?[^\p{sc:Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}]*)"
+    R"([^\p{sc:Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[^\p{sc:Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}]+)"
+    R"([^\p{sc:Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kDeepSeekV3 =
+    R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+)"
+    R"(| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kTekken =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -57,14 +78,20 @@ constexpr PreTokenizerRules kRules[] = {
      .prefers_whole_words = true,
      .adds_bos = true},
     {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwen2}, .normalizes_to_nfc = true},
+    {.names = {"qwen35"}, .patterns = {kQwen35}, .normalizes_to_nfc = true},
     {.names = {"smollm", "refact", "starcoder"}, .patterns = {R"(\p{N})", kGpt2}},
     {.names = {"gpt-2"}, .patterns = {kGpt2}},
     {.names = {"olmo", "mpt"}, .patterns = {kGpt2}, .normalizes_to_nfc = true},
     {.names = {"dbrx"}, .patterns = {kLlama3}},
+    {.names = {"glm4"}, .patterns = {kLlama3}, .prefers_whole_words = true},
+    {.names = {"gpt-4o"}, .patterns = {kGpt4o}, .prefers_whole_words = true},
+    {.names = {"kimi-k2"}, .patterns = {kKimiK2}, .prefers_whole_words = true},
     {.names = {"tekken"}, .patterns = {kTekken}, .prefers_whole_words = true, .adds_bos = true},
     {.names = {"deepseek-llm"},
      .patterns = {R"([\r\n])", kDeepSeekCasedLetters, kDeepSeekPunctuation, kTrailingSpace,
                   kDeepSeekCjk, R"(\p{N}+)"}},
+    {.names = {"deepseek-v3"},
+     .patterns = {R"(\p{N}{1,3})", R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)", kDeepSeekV3}},
     {.names = {"deepseek-coder"},
      .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekCjk, R"(\p{N})"}},
 };

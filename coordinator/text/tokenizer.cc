@@ -97,6 +97,7 @@ absl::StatusOr<std::vector<Token>> Tokenizer::EncodeMarked(const MarkedText& tex
     if (!added) break;
     tokens.push_back(added->token);
     offset = added->end;
+    if (vocabulary_->absorbs_space(added->token)) offset = SkipWhiteSpace(text.view(), offset);
   }
   return tokens;
 }

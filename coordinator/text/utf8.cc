@@ -79,6 +79,16 @@ char32_t NextCodePoint(std::string_view text, size_t& offset) {
   return code_point;
 }
 
+size_t SkipWhiteSpace(std::string_view text, size_t offset) {
+  for (size_t next = offset; offset < text.size(); offset = next) {
+    const char32_t c = NextCodePoint(text, next);
+    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(c));
+    const bool separates = category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+    if (!separates && (c < '\t' || c > '\r') && c != 0x85) break;
+  }
+  return offset;
+}
+
 std::string ToUtf8(char32_t code_point) {
   std::array<utf8proc_uint8_t, 4> bytes;
   const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data());

@@ -32,6 +32,9 @@ inline int64_t CountCharacters(std::string_view bytes) {
 // Reads the character at `offset` and moves `offset` past it.
 char32_t NextCodePoint(std::string_view text, size_t& offset);
 
+// The offset of the first character from `offset` on that is not Unicode's White_Space.
+size_t SkipWhiteSpace(std::string_view text, size_t offset);
+
 std::string ToUtf8(char32_t code_point);
 
 // Unicode normalization form C, in n log n time.

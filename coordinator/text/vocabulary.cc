@@ -1,8 +1,10 @@
 #include "coordinator/text/vocabulary.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 
 namespace weft {
@@ -13,6 +15,36 @@ constexpr std::string_view kEndsOfTurn[] = {
     "<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",
     "<|end|>",       "<|endoftext|>", "<|end_of_text|>",
     "<end_of_turn>", "<|EOT|>",       "<｜end▁of▁sentence｜>",
+};
+
+// What a family's tokenizer does and its GGUF files do not say. The same spelling means different
+// things to different families: </s> is an HTML tag to Gemma, and <|user|> ends no reply of Phi's.
+struct Quirks {
+  std::array<std::string_view, 2> signs;  // Tokens that only this family has both of.
+  std::array<std::string_view, 2> ends;
+  std::array<std::string_view, 4> controls;  // Control tokens that end no reply.
+  bool controls_absorb_space = false;
+  bool has_runs_of_spaces = false;  // As user-defined tokens, which may be spelled with ▁.
+};
+
+constexpr Quirks kQuirks[] = {
+    // Gemma.
+    {.signs = {"<start_of_turn>", "<end_of_turn>"},
+     .ends = {"<eos>"},
+     .controls = {"<start_of_turn>", "<start_of_image>", "<end_of_image>", "<image_soft_token>"},
+     .has_runs_of_spaces = true},
+    // GLM.
+    {.signs = {"[gMASK]", "<|observation|>"},
+     .ends = {"<|user|>", "<|observation|>"},
+     .controls = {"[gMASK]", "<sop>"}},
+    // gpt-oss, whose replies are several messages.
+    {.signs = {"<|channel|>", "<|return|>"},
+     .ends = {"<|return|>", "<|call|>"},
+     .controls = {"<|end|>"}},
+    // Kimi.
+    {.signs = {"<|im_middle|>", "[EOS]"}, .ends = {"[EOS]", "[EOT]"}},
+    // Phi-3 and 3.5.
+    {.signs = {"<|placeholder1|>", "<|end|>"}, .ends = {"</s>"}, .controls_absorb_space = true},
 };
 
 bool LooksLikeControl(std::string_view spelling) {
@@ -27,6 +59,7 @@ absl::StatusOr<Vocabulary> Vocabulary::Load(const gguf::Metadata& metadata, cons
   WEFT_RETURN_IF_ERROR(vocabulary.LoadEntries(metadata));
   WEFT_RETURN_IF_ERROR(vocabulary.LoadRoles(metadata, defaults));
   vocabulary.MarkControlTokens();
+  vocabulary.ApplyQuirks();
   vocabulary.text_tokens_.reserve(vocabulary.size());
   for (const TokenKind kind : {TokenKind::kNormal, TokenKind::kUserDefined}) {
     for (Token token = 0; token < vocabulary.size(); ++token) {
@@ -102,6 +135,32 @@ void Vocabulary::MarkControlTokens() {
         (user_defined && LooksLikeControl(entry.spelling))) {
       entry.kind = TokenKind::kControl;
     }
+  }
+}
+
+void Vocabulary::ApplyQuirks() {
+  const auto has = [&](std::string_view spelling) {
+    return std::ranges::find(entries_, spelling, &Entry::spelling) != entries_.end();
+  };
+  const Quirks* quirks = std::ranges::find_if(
+      kQuirks, [&](const Quirks& family) { return std::ranges::all_of(family.signs, has); });
+  if (quirks == std::end(kQuirks)) return;
+
+  for (Token token = 0; token < size(); ++token) {
+    Entry& entry = entries_[token];
+    if (entry.spelling.empty()) continue;
+    const bool ends = std::ranges::count(quirks->ends, entry.spelling) > 0;
+    if (ends || std::ranges::count(quirks->controls, entry.spelling) > 0) {
+      entry.kind = TokenKind::kControl;
+      entry.ends_generation = ends;
+    }
+    if (quirks->has_runs_of_spaces && entry.kind == TokenKind::kUserDefined) {
+      absl::StrReplaceAll({{"▁", " "}}, &entry.spelling);
+    }
+    // The tokens that frame a document leave its text alone.
+    entry.absorbs_space = quirks->controls_absorb_space && entry.kind == TokenKind::kControl &&
+                          token != roles_.bos && token != roles_.unknown &&
+                          entry.spelling != "<|endoftext|>";
   }
 }
 

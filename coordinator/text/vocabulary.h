@@ -44,6 +44,8 @@ class Vocabulary {
   std::string_view spelling(Token token) const { return entries_[token].spelling; }
   TokenKind kind(Token token) const { return entries_[token].kind; }
   bool ends_generation(Token token) const { return entries_[token].ends_generation; }
+  // Whether it takes in the white space that follows it in a text.
+  bool absorbs_space(Token token) const { return entries_[token].absorbs_space; }
 
   // Finds normal and user-defined tokens only, so no run of merges can reach a control token.
   std::optional<Token> FindText(std::string_view spelling) const;
@@ -53,12 +55,14 @@ class Vocabulary {
     std::string spelling;
     TokenKind kind;
     bool ends_generation = false;
+    bool absorbs_space = false;
   };
 
   Vocabulary() = default;
   absl::Status LoadEntries(const gguf::Metadata& metadata);
   absl::Status LoadRoles(const gguf::Metadata& metadata, const Roles& defaults);
   void MarkControlTokens();
+  void ApplyQuirks();
 
   std::vector<Entry> entries_;
   Roles roles_;

@@ -1,4 +1,4 @@
-"""Weft's byte-level tokenizers against the `tokenizers` package."""
+"""Weft's tokenizers against the `tokenizers` package, and SentencePiece against llama.cpp."""
 
 import json
 import random
@@ -8,10 +8,11 @@ from collections import Counter
 from itertools import pairwise
 
 import gguf
+import llama_cpp
 import pytest
 from tokenizers import Tokenizer
 
-from tests.support.program import BUILD
+from tests.support.program import BUILD, conformance_path
 
 PROBE = BUILD / "tests/coordinator/text/text_probe"
 
@@ -26,6 +27,19 @@ TEKKEN = (
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+QWEN35 = QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+GPT4O = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+KIMI_K2 = r"[\p{Han}]+|" + GPT4O.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace("/", "")
+DEEPSEEK_V3 = (
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 SPACE_RUNS = [" " * count for count in (4, 3, 2)]  # OLMoE has such tokens, up to 24 long.
 FAMILIES = {
     "llama-bpe": {"pattern": LLAMA3, "ignore_merges": True},
@@ -35,6 +49,11 @@ FAMILIES = {
     "gpt-2": {},
     "olmo": {"nfc": True, "added": SPACE_RUNS},
     "dbrx": {"pattern": LLAMA3},
+    "qwen35": {"pattern": QWEN35, "nfc": True},
+    "glm4": {"pattern": LLAMA3, "ignore_merges": True},
+    "gpt-4o": {"pattern": GPT4O, "ignore_merges": True},
+    "kimi-k2": {"pattern": KIMI_K2, "ignore_merges": True},
+    "deepseek-v3": {"first": [r"\p{N}{1,3}", "[一-龥\u3040-ゟ゠-ヿ]+"], "pattern": DEEPSEEK_V3},
 }
 
 CONTROL = ["<|im_start|>", "<|im_end|>"]
@@ -57,6 +76,7 @@ KNOWN_CASES = [
 ]
 FRAGMENTS = [
     *"aAzZ019'/.,!-_\n\r\t\x0b\x1c\x85\xa0\u180e\u2003\u2028\u3000\u200b\x04é\u0301\u0323中ǅʰ²Ⅷ٣🦙",
+    *"。々〇のー$",
     *[" "] * 8,
     *["'s", "'T", "'re", "'LL", "the", "\r\n", "\n\n", "123"],
 ]
@@ -95,7 +115,14 @@ def trained():
 
 
 def describe(
-    trained, pattern=None, ignore_merges=False, nfc=False, digits=False, missing_bytes="", added=()
+    trained,
+    first=(),
+    pattern=None,
+    ignore_merges=False,
+    nfc=False,
+    digits=False,
+    missing_bytes="",
+    added=(),
 ):
     """The contents of a tokenizer.json."""
 
@@ -104,8 +131,8 @@ def describe(
 
     tokens = [*filter(kept, trained[0]), UNREACHABLE_WORD]
     steps = [{"type": "Digits", "individual_digits": True}] if digits else []
-    if pattern:
-        split = {"pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    for regex in filter(None, [*first, pattern]):
+        split = {"pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}
         steps.append({"type": "Split", **split})
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     steps.append({**byte_level, "use_regex": not pattern})
@@ -166,6 +193,54 @@ def test_ids_match(name, parse_special, trained, tmp_path):
 
 
 def test_every_byte_decodes(trained, tmp_path):
-    path = write_vocabulary(tmp_path / "vocabulary.gguf", describe(trained, LLAMA3), "llama-bpe")
+    path = write_vocabulary(
+        tmp_path / "vocabulary.gguf", describe(trained, pattern=LLAMA3), "llama-bpe"
+    )
     texts = KNOWN_CASES + ["".join(OLD_CHARACTERS), "\U0010ffff\U00040000\ue000"]
     assert [answer["text"] for answer in encode(path, texts, parse_special=False)] == texts
+
+
+def assert_same_as_llama_cpp(path, fragments, parse_special):
+    oracle = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
+    rng = random.Random(4)
+    texts = ["".join(rng.choices(fragments, k=rng.randint(1, 12))) for _ in range(1000)]
+    for text, answer in zip(texts, encode(path, texts, parse_special), strict=True):
+        expected = oracle.tokenize(text.encode(), add_bos=False, special=parse_special)
+        assert answer["tokens"] == expected, ascii(text)
+
+
+@pytest.mark.parametrize("parse_special", [False, True])
+def test_phi_3_drops_white_space_after_its_markers(parse_special):
+    markers = ["<|user|>", "<|end|>", "<|assistant|>", "<|endoftext|>", "<s>", "</s>", "<unk>"]
+    # This early file types them as user-defined, so that llama.cpp finds them in any text.
+    fragments = [*" \n\t\r", "Hello", "é", "<|", *(markers if parse_special else ["<s>"])]
+    path = conformance_path("conformance/tokenizers/phi-3.gguf")
+    assert_same_as_llama_cpp(path, fragments, parse_special)
+
+
+@pytest.mark.parametrize("parse_special", [False, True])
+def test_gemmas_kind_of_vocabulary(parse_special, tmp_path):
+    control = ["<pad>", "<eos>", "<bos>", "<unk>", "<start_of_turn>", "<end_of_turn>"]
+    added = ["\n", "\n\n", "\n\n\n", "  ", "   ", "<b>", "</s>"]
+    words = ["▁", *"abé", "ab", "▁a", "▁ab"]
+    kinds = dict.fromkeys(control, gguf.TokenType.CONTROL)
+    kinds |= dict.fromkeys(added, gguf.TokenType.USER_DEFINED)
+    kinds |= {f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)}
+    kinds |= dict.fromkeys(words, gguf.TokenType.NORMAL)
+    writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "llama")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(kinds))
+    writer.add_token_types(list(kinds.values()))
+    writer.add_token_scores([-float(i) for i in range(len(kinds))])
+    writer.add_bos_token_id(2)
+    writer.add_eos_token_id(1)
+    writer.add_unk_token_id(3)
+    writer.add_add_space_prefix(False)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    # To llama.cpp, </s> ends a reply in every family.
+    fragments = [*" \nabé中", "<b>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
+    assert_same_as_llama_cpp(tmp_path / "vocabulary.gguf", fragments, parse_special)
+    (answer,) = encode(tmp_path / "vocabulary.gguf", ["a</s>"], parse_special)
+    assert answer == {"tokens": [list(kinds).index(t) for t in ("a", "</s>")], "text": "a</s>"}

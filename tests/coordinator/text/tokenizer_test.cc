@@ -46,7 +46,8 @@ TEST(Tokenizer, EncodesLongRuns) {
   constexpr int kBytes = 1 << 19;
   const std::string texts[] = {Repeat("a", kBytes), Repeat("A", kBytes), Repeat(" ", kBytes) + "1",
                                Repeat("1", kBytes), Repeat("\n ", kBytes / 2)};
-  for (const char* name : {"llama-bpe", "qwen2", "smollm", "tekken", "deepseek-llm"}) {
+  for (const char* name :
+       {"llama-bpe", "qwen2", "smollm", "tekken", "deepseek-llm", "deepseek-v3", "kimi-k2"}) {
     const auto tokenizer = Must(Tokenizer::Load(SmallBpe(name)));
     for (const std::string& text : texts) {
       EXPECT_TRUE(Decode(*tokenizer, Must(tokenizer->Encode(text))) == text) << name;
@@ -104,6 +105,43 @@ TEST(Tokenizer, EndOfTurnAndEndOfTextBothEndAReplyUnprinted) {
 
   metadata.SetUint32("tokenizer.ggml.eot_token_id", kUser);
   EXPECT_TRUE(Must(Tokenizer::Load(metadata))->EndsGeneration(kUser));
+}
+
+// The words are typed as ordinary tokens, as some converters type them.
+std::vector<std::string> EndsAmong(const std::vector<std::string>& words) {
+  const auto tokenizer = Must(Tokenizer::Load(SmallSentencePiece(words)));
+  std::vector<std::string> ends;
+  for (Token token = kUser; token < tokenizer->size(); ++token) {
+    if (tokenizer->EndsGeneration(token)) ends.emplace_back(tokenizer->Spelling(token));
+  }
+  return ends;
+}
+
+TEST(Tokenizer, EachFamilyHasItsOwnEndsOfAReply) {
+  EXPECT_THAT(EndsAmong({"<start_of_turn>", "<end_of_turn>", "<eos>"}),
+              ElementsAre("<end_of_turn>", "<eos>"));
+  EXPECT_THAT(EndsAmong({"<|assistant|>", "<|placeholder1|>", "<|end|>"}), ElementsAre("<|end|>"));
+  EXPECT_THAT(EndsAmong({"[gMASK]", "<|assistant|>", "<|observation|>"}),
+              ElementsAre("<|user|>", "<|observation|>"));
+  EXPECT_THAT(EndsAmong({"<|channel|>", "<|end|>", "<|return|>", "<|call|>"}),
+              ElementsAre("<|return|>", "<|call|>"));
+  EXPECT_THAT(EndsAmong({"<|im_middle|>", "[BOS]", "[EOS]", "[EOT]"}),
+              ElementsAre("[EOS]", "[EOT]"));
+}
+
+TEST(Tokenizer, MendsGemmasUserDefinedTokens) {
+  gguf::Metadata metadata = SmallSentencePiece({"<start_of_turn>", "<end_of_turn>", "▁▁", "<b>"});
+  const std::vector<int64_t> stored = Must(metadata.Integers("tokenizer.ggml.token_type"));
+  std::vector<int32_t> types(stored.begin(), stored.end());
+  std::fill(types.begin() + kFirstWord, types.end(), static_cast<int32_t>(TokenKind::kUserDefined));
+  metadata.SetInt32s("tokenizer.ggml.token_type", types);
+  metadata.SetBool("tokenizer.ggml.add_space_prefix", false);
+
+  const auto tokenizer = Must(Tokenizer::Load(metadata));
+  EXPECT_THAT(Must(tokenizer->Encode("a   <b>")),
+              ElementsAre(kStart, 'a', kFirstWord + 2, kSpace, kFirstWord + 3));
+  EXPECT_EQ(tokenizer->Piece(kFirstWord + 2), "  ");
+  EXPECT_THAT(Must(tokenizer->Encode("<start_of_turn>")), Not(Contains(kFirstWord)));
 }
 
 TEST(Tokenizer, NamesTheOffsetOfInvalidUtf8) {
