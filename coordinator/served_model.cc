@@ -90,7 +90,7 @@ absl::Status ServedModel::LoadChatFormat(const gguf::Metadata& metadata,
                         options.chat_template ? std::string_view(*options.chat_template)
                                               : metadata.String(kTemplateKey));
   WEFT_ASSIGN_OR_RETURN(chat_format_, ChatFormat::Load(source, *tokenizer_));
-  dialect_ = DialectOf(source);
+  dialect_ = DialectOf({source, *tokenizer_});
   marker_tokens_ = MarkerTokens(dialect_, *tokenizer_);
   return absl::OkStatus();
 }

@@ -1,11 +1,9 @@
 #include "coordinator/chat/conversation.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "coordinator/text/json.h"
 #include "nlohmann/json.hpp"
@@ -14,13 +12,6 @@ namespace weft {
 namespace {
 
 constexpr int kMostTools = 512;
-
-constexpr std::string_view kToolInstructions = R"(These functions are at your disposal:
-{}
-To call one, answer in exactly this form. Its result will come back to you.
-<tool_call>
-{{"name": "the function's name", "arguments": {{"a parameter": "its value"}}}}
-</tool_call>)";
 
 absl::StatusOr<ClientJson> ParseObject(std::string_view text, std::string_view what) {
   absl::StatusOr<ClientJson> json = ParseClientJson(text.empty() ? "{}" : text);
@@ -35,10 +26,7 @@ absl::Status CheckTools(const v1::Chat& chat) {
   }
   std::set<std::string_view> names;
   for (const v1::Tool& tool : chat.tools()) {
-    const auto is_plain = [](char c) {
-      return absl::ascii_isalnum(c) || std::string_view("_-.:/").find(c) != std::string_view::npos;
-    };
-    if (tool.name().empty() || !std::ranges::all_of(tool.name(), is_plain)) {
+    if (tool.name().empty() || !std::ranges::all_of(tool.name(), IsNameByte)) {
       return InvalidArgument("a tool's name is \"{}\", but must be letters, digits and _-.:/",
                              tool.name());
     }
@@ -69,66 +57,42 @@ absl::StatusOr<ClientJson> DescribeTools(const v1::Chat& chat) {
   return tools;
 }
 
-std::string CallId(const std::string& id, const Dialect& dialect) {
-  constexpr size_t kShort = 9;
-  if (!dialect.has_short_ids || id.size() == kShort) return id;
-  return fmt::format("{:016x}", XXH3_64bits(id.data(), id.size())).substr(0, kShort);
-}
-
-// Templates want the arguments as an object. Those that a model got wrong stay as they are, so that
-// the conversation can go on.
-ClientJson FunctionOf(const v1::ToolCall& call) {
-  return {{"name", call.name()},
-          {"arguments", ParseObject(call.arguments(), "").value_or(ClientJson(call.arguments()))}};
-}
-
-// All that follows their first marker.
-std::string CallsAsText(const v1::Message& message, const Dialect& dialect) {
-  const std::string_view gap = dialect.opening.empty() ? "\n" : "";
-  std::string text(dialect.opening);
-  for (int i = 0; i < message.tool_calls_size(); ++i) {
-    text += fmt::format("{}{}{}", i > 0 ? dialect.separator : "", gap,
-                        ToText(FunctionOf(message.tool_calls(i))));
-  }
-  return text.append(dialect.closing);
-}
-
 ClientJson DescribeMessage(const v1::Message& message, const Dialect& dialect) {
   ClientJson json = {{"role", message.role() == "developer" ? "system" : message.role()},
                      {"content", message.content()}};
   if (!message.name().empty()) json["name"] = message.name();
   if (!message.reasoning().empty()) json["reasoning_content"] = message.reasoning();
-  if (!message.tool_call_id().empty())
-    json["tool_call_id"] = CallId(message.tool_call_id(), dialect);
+  if (!message.tool_call_id().empty()) json["tool_call_id"] = message.tool_call_id();
   if (message.tool_calls().empty()) return json;
-  if (dialect.lacks != Dialect::Lacks::kNothing) {
-    json[kCallsAsTextKey] = CallsAsText(message, dialect);
+  if (dialect.write_calls != nullptr) {
+    AddToContent(dialect.write_calls(dialect, message), json);
     return json;
   }
   for (const v1::ToolCall& call : message.tool_calls()) {
     json["tool_calls"].push_back(
-        {{"id", CallId(call.id(), dialect)}, {"type", "function"}, {"function", FunctionOf(call)}});
+        {{"id", call.id()}, {"type", "function"}, {"function", FunctionOf(call)}});
   }
   return json;
 }
 
-std::string& ContentOf(ClientJson& message) { return message["content"].get_ref<std::string&>(); }
-
-// The results of consecutive calls become one turn of the user's.
-void AddResultAsUser(const v1::Message& result, bool follows_result, ClientJson& messages) {
-  if (!follows_result) messages.push_back({{"role", "user"}, {"content", ""}});
-  ContentOf(messages.back()) += fmt::format("{}<tool_response>\n{}\n</tool_response>",
-                                            follows_result ? "\n" : "", result.content());
-}
-
-// They go into the first message, since some templates refuse a system message.
-void Instruct(const ClientJson& tools, ClientJson& first_message) {
-  std::string list;
-  for (const ClientJson& tool : tools) list += ToText(tool["function"]) + "\n";
-  const std::string instructions = fmt::format(kToolInstructions, list);
-  std::string& content = ContentOf(first_message);
-  content = first_message["role"] == "system" ? content + "\n\n" + instructions
-                                              : instructions + "\n\n" + content;
+absl::StatusOr<std::string> VariablesWithEffort(const v1::Chat& chat, const Dialect& dialect) {
+  const std::string& effort = chat.reasoning_effort();
+  if (!dialect.takes_effort) {
+    return InvalidArgument(
+        "reasoning_effort is not supported by this model's chat template: give the template's own "
+        "chat_template_kwargs");
+  }
+  if (!dialect.efforts.empty() && std::ranges::count(dialect.efforts, effort) == 0) {
+    const std::vector<std::string> known(dialect.efforts.begin(), dialect.efforts.end());
+    return InvalidArgument("reasoning_effort is \"{}\", but this model's are {}", effort,
+                           absl::StrJoin(known, ", "));
+  }
+  WEFT_ASSIGN_OR_RETURN(ClientJson variables,
+                        ParseObject(chat.chat_template_kwargs(), "chat_template_kwargs"));
+  if (!variables.emplace("reasoning_effort", effort).second) {
+    return InvalidArgument("reasoning_effort is also in chat_template_kwargs: give only one");
+  }
+  return ToText(variables);
 }
 
 }  // namespace
@@ -136,29 +100,52 @@ void Instruct(const ClientJson& tools, ClientJson& first_message) {
 absl::StatusOr<Chat> ForTemplate(const v1::Chat& chat, const Dialect& dialect) {
   if (chat.messages().empty()) return InvalidArgument("the chat has no messages");
   WEFT_RETURN_IF_ERROR(CheckTools(chat));
-  const bool lacks_tools = dialect.lacks == Dialect::Lacks::kTools;
   ClientJson messages = ClientJson::array();
-  for (int i = 0; i < chat.messages_size(); ++i) {
-    const v1::Message& message = chat.messages(i);
-    if (message.role().empty()) return InvalidArgument("message {} has no role", i);
-    if (lacks_tools && message.role() == "tool") {
-      AddResultAsUser(message, i > 0 && chat.messages(i - 1).role() == "tool", messages);
-    } else {
-      messages.push_back(DescribeMessage(message, dialect));
-    }
+  for (const v1::Message& message : chat.messages()) {
+    if (message.role().empty()) return InvalidArgument("message {} has no role", messages.size());
+    messages.push_back(DescribeMessage(message, dialect));
   }
+  if (dialect.arrange != nullptr) dialect.arrange(messages);
 
-  Chat result = {.variables_json = chat.chat_template_kwargs(), .calls_marker = dialect.markers[0]};
+  Chat result = {.variables_json = chat.chat_template_kwargs()};
+  if (!chat.reasoning_effort().empty()) {
+    absl::StatusOr<std::string> variables = VariablesWithEffort(chat, dialect);
+    if (!variables.ok()) return WithDetail(variables.status(), Detail::kField, "reasoning_effort");
+    result.variables_json = *std::move(variables);
+  }
   if (OffersTools(chat)) {
     WEFT_ASSIGN_OR_RETURN(const ClientJson tools, DescribeTools(chat));
-    if (lacks_tools) {
-      Instruct(tools, messages[0]);
+    if (dialect.show_tools != nullptr) {
+      dialect.show_tools(tools, messages);
     } else {
       result.tools_json = ToText(tools);
     }
   }
   result.messages_json = ToText(messages);
   return result;
+}
+
+ClientJson FunctionOf(const v1::ToolCall& call) {
+  return {{"name", call.name()},
+          {"arguments", ParseObject(call.arguments(), "").value_or(ClientJson(call.arguments()))}};
+}
+
+std::string& ContentOf(ClientJson& message) { return message["content"].get_ref<std::string&>(); }
+
+ClientJson& SystemMessageOf(ClientJson& messages, std::string_view content) {
+  if (messages[0]["role"] != "system") {
+    messages.insert(messages.begin(), ClientJson{{"role", "system"}, {"content", content}});
+  }
+  return messages[0];
+}
+
+void AddToContent(const MarkedText& text, ClientJson& message) {
+  std::vector<std::string> runs(1);
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text.IsTrusted(i) != (runs.size() % 2 == 1)) runs.emplace_back();
+    runs.back() += text.view()[i];
+  }
+  message[kAdditionKey] = std::move(runs);
 }
 
 }  // namespace weft

@@ -1,29 +1,43 @@
 #include "coordinator/chat/dialect.h"
 
-namespace weft {
+#include "coordinator/chat/dialects/dialects.h"
 
-Dialect DialectOf(std::string_view template_source) {
-  const auto has = [&](std::string_view text) {
-    return template_source.find(text) != std::string_view::npos;
-  };
-  Dialect dialect = {.markers = {kCallStart},
-                     .separator = "\n</tool_call>\n<tool_call>",
-                     .closing = "\n</tool_call>"};
-  const Dialect list = {.opening = "[", .separator = ",", .closing = "]"};
-  if (has("[TOOL_CALLS]")) {  // Mistral.
-    dialect = list;
-    dialect.markers = {"[TOOL_CALLS]"};
-    dialect.has_short_ids = true;
-  } else if (has("<|start_of_role|>") && has("tools") && !has(kCallStart)) {  // Granite 3.
-    dialect = list;
-    dialect.markers = {"<|tool_call|>", kCallStart};
-    dialect.lacks = Dialect::Lacks::kEarlierCalls;
-  } else if (has("<|start_header_id|>") && has("ipython")) {  // Llama 3.1 and later.
-    dialect = {.markers = {"<|python_tag|>"}, .arguments_key = "parameters", .needs_marker = false};
-  } else if (!has(kCallStart) || has("<arg_key>")) {
-    dialect.lacks = Dialect::Lacks::kTools;
+namespace weft {
+namespace {
+
+// The first that recognizes a template has it.
+constexpr std::optional<Dialect> (*kDialects[])(const DialectClues&) = {
+    DeepSeekDialect,  //
+    GlmDialect,       //
+    GraniteDialect,   //
+    HarmonyDialect,   //
+    KimiDialect,      //
+    LlamaDialect,     //
+    MistralDialect,   //
+    PhiDialect,       //
+    QwenDialect,      // Last, since others use its tag too.
+};
+
+Dialect Recognize(const DialectClues& clues) {
+  for (const auto recognize : kDialects) {
+    if (std::optional<Dialect> dialect = recognize(clues)) return *std::move(dialect);
   }
-  dialect.thinks = has(kThinkingStart) || has(kThinkingEnd);
+  return UntaughtDialect();
+}
+
+}  // namespace
+
+bool DialectClues::HasToken(std::string_view spelling) const {
+  for (Token token = 0; token < tokenizer.size(); ++token) {
+    if (tokenizer.Spelling(token) == spelling) return true;
+  }
+  return false;
+}
+
+Dialect DialectOf(const DialectClues& clues) {
+  Dialect dialect = Recognize(clues);
+  dialect.thinks = clues.TemplateHas(kThinkingStart) || clues.TemplateHas(kThinkingEnd);
+  dialect.takes_effort = clues.TemplateHas("reasoning_effort");
   return dialect;
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "coordinator/chat/conversation.h"
+#include "coordinator/chat/reply_grammar.h"
 #include "coordinator/text/json.h"
 #include "nlohmann/json.hpp"
 
@@ -44,8 +45,8 @@ std::set<std::string> TypesOf(const ClientJson& property, const ClientJson& docu
   return types;
 }
 
-ReplySyntax::ParameterTypes TypesOfParameters(const v1::Tool& tool) {
-  ReplySyntax::ParameterTypes types;
+std::map<std::string, std::set<std::string>> TypesOfParameters(const v1::Tool& tool) {
+  std::map<std::string, std::set<std::string>> types;
   const absl::StatusOr<ClientJson> schema = ParseClientJson(tool.parameters());
   if (!schema.ok() || !schema->contains("properties")) return types;
   for (const auto& [name, property] : schema->at("properties").items()) {
@@ -56,15 +57,22 @@ ReplySyntax::ParameterTypes TypesOfParameters(const v1::Tool& tool) {
 
 }  // namespace
 
+const Dialect& PlainText() {
+  static const Dialect& dialect = *new Dialect();
+  return dialect;
+}
+
 std::vector<grammar::Piece> MarkerTokens(const Dialect& dialect, const Tokenizer& tokenizer) {
+  std::set<std::string_view> spellings = {kThinkingStart, kThinkingEnd};
+  for (const auto* list :
+       {&dialect.markers, &dialect.next_markers, &dialect.end_markers, &dialect.tags}) {
+    spellings.insert(list->begin(), list->end());
+  }
   std::vector<grammar::Piece> markers;
   for (Token token = 0; token < tokenizer.size(); ++token) {
     if (!tokenizer.Piece(token).empty() || tokenizer.EndsGeneration(token)) continue;
     const std::string_view spelling = tokenizer.Spelling(token);
-    if (MarksThinking(spelling) || spelling == kCallEnd ||
-        std::ranges::count(dialect.markers, spelling) > 0) {
-      markers.push_back({spelling, token});
-    }
+    if (spellings.contains(spelling)) markers.push_back({spelling, token});
   }
   return markers;
 }
@@ -72,18 +80,20 @@ std::vector<grammar::Piece> MarkerTokens(const Dialect& dialect, const Tokenizer
 ReplySyntax SyntaxOfReply(const v1::GenerateRequest& request, std::span<const Token> prompt,
                           const Dialect& dialect, std::span<const grammar::Piece> marker_tokens,
                           const Tokenizer& tokenizer) {
-  ReplySyntax syntax;
+  ReplySyntax syntax = {.dialect = &dialect, .has_schema = !request.json_schema().empty()};
   const v1::Chat& chat = request.chat();
   if (dialect.thinks) syntax.thinking = ThinkingAfter(prompt, tokenizer);
   if (OffersTools(chat)) {
-    syntax.calls = &dialect;
-    for (const v1::Tool& tool : chat.tools()) syntax.tools[tool.name()] = TypesOfParameters(tool);
-    syntax.calls_follow_text = request.json_schema().empty();
+    for (const v1::Tool& tool : chat.tools()) {
+      syntax.tools[tool.name()] = {TypesOfParameters(tool), tool.strict() || RequiresCall(chat)};
+    }
+    // A grammar leaves thoughts free, and so would not see these calls.
+    syntax.calls_end_thoughts = dialect.calls_end_thoughts && !IsConstrained(request);
     syntax.ends_after_a_call = chat.single_tool_call() || !chat.required_tool().empty();
   }
   for (const grammar::Piece& marker : marker_tokens) {
     if (MarksThinking(marker.bytes) ? syntax.thinking != ReplySyntax::Thinking::kNever
-                                    : syntax.calls != nullptr) {
+                                    : !syntax.tools.empty() || dialect.read_reply != nullptr) {
       syntax.markers.push_back(marker);
     }
   }

@@ -14,16 +14,23 @@
 
 namespace weft {
 
+const Dialect& PlainText();
+
 // What one request's reply may have in it besides its text. As it is made, that is nothing.
 struct ReplySyntax {
   enum class Thinking { kNever, kMay, kHasBegun };
 
+  struct Tool {
+    // By parameter, the names of the JSON types that its schema mentions.
+    std::map<std::string, std::set<std::string>> types;
+    bool is_enforced = false;  // A grammar holds its arguments to the schema.
+  };
+
+  const Dialect* dialect = &PlainText();
   Thinking thinking = Thinking::kNever;
-  const Dialect* calls = nullptr;  // Null if it has no tools to call.
-  // By tool and parameter, the names of the JSON types that its schema mentions.
-  using ParameterTypes = std::map<std::string, std::set<std::string>>;
-  std::map<std::string, ParameterTypes, std::less<>> tools;
-  bool calls_follow_text = true;  // Otherwise the reply is either one or the other.
+  std::map<std::string, Tool, std::less<>> tools;  // Those that it may call.
+  bool calls_end_thoughts = false;
+  bool has_schema = false;  // The reply is then either JSON or calls.
   bool ends_after_a_call = false;
   // The control tokens that mark thoughts and calls. Here they print their spellings.
   std::vector<grammar::Piece> markers;

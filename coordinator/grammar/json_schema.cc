@@ -94,7 +94,7 @@ class SchemaCompiler {
       : json_(json), g_(json.grammar()), document_(document) {}
 
   // References are compiled one after another, so only the document's own nesting recurses.
-  absl::StatusOr<Rule> Run() {
+  absl::StatusOr<CompiledSchema> Run() {
     const Rule root = RuleFor({&document_, "#"});
     while (!pending_.empty()) {
       const Part next = std::move(pending_.back());
@@ -103,7 +103,7 @@ class SchemaCompiler {
       g_.AddAlternative(referenced_.at(next.json), rule);
     }
     if (!g_.Satisfiable()[root]) return InvalidArgument("no value that Weft can write fits it");
-    return root;
+    return CompiledSchema{root, std::move(root_members_)};
   }
 
  private:
@@ -288,7 +288,9 @@ class SchemaCompiler {
       }
     }
     const bool invites_others = schema.Has("additionalProperties") || !schema.Has("properties");
-    return members.empty() && invites_others ? json_.Map(others) : json_.Object(members);
+    if (members.empty() && invites_others) return json_.Map(others);
+    if (schema.json == &document_) root_members_ = members;
+    return json_.Object(members);
   }
 
   JsonGrammar& json_;
@@ -296,11 +298,17 @@ class SchemaCompiler {
   const Json& document_;
   std::map<const Json*, Rule> referenced_;
   std::vector<Part> pending_;
+  std::optional<std::vector<JsonGrammar::Member>> root_members_;
 };
 
 }  // namespace
 
 absl::StatusOr<Rule> CompileSchema(JsonGrammar& json, std::string_view schema) {
+  WEFT_ASSIGN_OR_RETURN(const CompiledSchema compiled, CompileWithMembers(json, schema));
+  return compiled.rule;
+}
+
+absl::StatusOr<CompiledSchema> CompileWithMembers(JsonGrammar& json, std::string_view schema) {
   constexpr size_t kMostBytes = 1 << 19;
   if (schema.size() > kMostBytes) {
     return InvalidArgument("it has {} bytes, but may have {}", schema.size(), kMostBytes);

@@ -29,13 +29,14 @@ Value Trusted(Budget& budget, std::string_view text) {
   return Value::String(budget, MarkedText::Trusted(text));
 }
 
-void JoinCallsToContent(Budget& budget, std::string_view marker, Dict& message) {
-  const Value* calls = message.Find(kCallsAsTextKey);
+void JoinAdditionToContent(Budget& budget, Dict& message) {
+  const Value* addition = message.Find(kAdditionKey);
   const Value* content = message.Find("content");
-  if (calls == nullptr || content == nullptr) return;
+  if (addition == nullptr || content == nullptr) return;
   MarkedText text = content->text();
-  text.Append(marker, /*trusted=*/true);
-  text.Append(calls->text());
+  bool trusted = true;
+  for (const Value& run : addition->items())
+    text.Append(run.view(), std::exchange(trusted, !trusted));
   message.Set(Trusted(budget, "content"), Value::String(budget, std::move(text)));
 }
 
@@ -52,7 +53,7 @@ Value ReadMessages(Budget& budget, const Chat& chat) {
     if (role != nullptr && role->is_string() && std::ranges::count(kTrustedRoles, role->view())) {
       fields.Set(Trusted(budget, "role"), Trusted(budget, role->view()));
     }
-    JoinCallsToContent(budget, chat.calls_marker, fields);
+    JoinAdditionToContent(budget, fields);
     messages.push_back(Value::FromDict(budget, std::move(fields)));
   }
   return Value::List(budget, std::move(messages));

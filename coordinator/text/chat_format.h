@@ -16,16 +16,15 @@ namespace jinja {
 class Template;
 }
 
-// A message's field for calls that its template cannot show. They join its content, after the
-// chat's `calls_marker`.
-inline constexpr char kCallsAsTextKey[] = "calls_as_text";
+// A message's field for text that Weft adds to its content where the template falls short: an array
+// of strings, which are trusted and untrusted in turn.
+inline constexpr char kAdditionKey[] = "weft_addition";
 
 struct Chat {
   std::string messages_json;   // An array of objects, in OpenAI's shape.
   std::string variables_json;  // An object, or empty: chat_template_kwargs.
   bool add_generation_prompt = true;
   std::string tools_json;  // An array, or empty.
-  std::string_view calls_marker;
 };
 
 // A model's chat template, applied as `transformers` applies it. Thread-safe.

@@ -1,5 +1,7 @@
 add_subdirectory(text)
 
+weft_test(chat_test SOURCES chat/dialects_test.cc LIBRARIES weft_chat)
+
 weft_test(coordinator_test
   SOURCES cluster_test.cc engine_simulation_test.cc pipeline_test.cc
     scheduler_simulation_test.cc scheduler_test.cc

@@ -13,8 +13,8 @@ import gguf
 import grpc
 
 from tests.serving.test_constraints import EDGES, SCHEMAS
-from tests.serving.test_tools import FAMILIES, TOOLS
 from tests.support.batches import mixed_lines
+from tests.support.families import FAMILIES, TOOLS
 from tests.support.program import SOURCE
 from tests.support.tiny_families import FAMILIES
 from tests.support.tiny_model import CHAT_TEMPLATE, TinyModel
@@ -22,7 +22,7 @@ from tests.support.tiny_model import CHAT_TEMPLATE, TinyModel
 SHAPE = {"layers": 1, "width": 32, "inner": 32, "heads": 2, "kv_heads": 1}
 # Where each target's keywords are string literals.
 KEYWORDS = {
-    "api_request": ["coordinator/api/openai", "coordinator/chat"],
+    "api_request": ["coordinator/api/openai", "coordinator/chat/*.*", "coordinator/chat/dialects"],
     "gguf": ["model/*.cc", "model/arch", "coordinator/text/*.cc"],
     "job_input": ["coordinator/api/openai", "coordinator/jobs/input.*"],
     "schema": ["coordinator/grammar"],

@@ -82,9 +82,9 @@ void ReadChat(Field& body, v1::Chat& chat) {
   ReadToolChoice(body["tool_choice"], chat);
   chat.set_single_tool_call(!body["parallel_tool_calls"].Bool().value_or(true));
   chat.set_chat_template_kwargs(body["chat_template_kwargs"].Object());
+  chat.set_reasoning_effort(body["reasoning_effort"].String().value_or(""));
   body["functions"].RefuseIfPresent("use tools");
   body["function_call"].RefuseIfPresent("use tool_choice");
-  body["reasoning_effort"].RefuseIfPresent("give the template's own chat_template_kwargs");
 }
 
 }  // namespace weft::openai
