@@ -54,6 +54,8 @@ void AddLoad(const v1::ClusterStatus& status, bool ready, Registry& registry) {
   gauge("requests_queued", "Requests that wait for cache or a slot.", load.queued_requests());
   gauge("kv_tokens", "The size of the KV pool.", load.kv_tokens());
   gauge("kv_tokens_used", "How much of the KV pool requests hold.", load.kv_tokens_used());
+  gauge("trail_pages", "The size of the pool for windows or states.", load.trail_pages());
+  gauge("trail_pages_used", "How much of that requests hold.", load.trail_pages_used());
   Counters(registry, "steps", "Steps planned in this epoch.").Add({}).Increment(load.steps());
   Counters(registry, "preemptions", "Sequences that gave up their cache in this epoch.")
       .Add({})

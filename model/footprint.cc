@@ -123,8 +123,9 @@ TrailShape PlanTrail(const ModelSpec& spec, const StepLimits& limits) {
   const int64_t pages = limits.pages;
   const int64_t slots = limits.slots;
   if (spec.delta_net() != nullptr) {
-    // One for every 1,024 tokens of the pool. Each slot could use its own and a checkpoint.
-    const int64_t states = std::min(std::max<int64_t>(pages / 16, 8), 2 * slots + 2);
+    // One for every 4,096 tokens of the pool, which take about as much memory. Each slot could use
+    // its own and a checkpoint.
+    const int64_t states = std::min(std::max<int64_t>(pages / 64, 8), 2 * slots + 2);
     return {.is_recurrent = true, .pages = static_cast<int>(states)};
   }
   const int window = spec.window();

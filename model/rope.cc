@@ -16,8 +16,11 @@ double ScaledShare(const RopeSpec& rope, int pair) {
     return rope.pairs * std::log(rope.original_context / (turns * 2 * std::numbers::pi)) /
            std::log(rope.base);
   };
-  const double low = std::max(std::floor(pair_that_turns(rope.beta_fast)), 0.0);
-  const double high = std::min(std::ceil(pair_that_turns(rope.beta_slow)), 2.0 * rope.pairs - 1);
+  const double fast = pair_that_turns(rope.beta_fast);
+  const double slow = pair_that_turns(rope.beta_slow);
+  const bool whole = rope.blends_from_whole_pairs;
+  const double low = std::max(whole ? std::floor(fast) : fast, 0.0);
+  const double high = std::min(whole ? std::ceil(slow) : slow, 2.0 * rope.pairs - 1);
   return std::clamp((pair - low) / std::max(high - low, 0.001), 0.0, 1.0);
 }
 

@@ -30,6 +30,7 @@ struct RopeSpec {
   // scales those that turn less than `beta_slow` times, and blends between.
   double beta_fast = 32;
   double beta_slow = 1;
+  bool blends_from_whole_pairs = true;
   // YaRN's magnitude is 1 + 0.1 ln(factor). DeepSeek has a slope of its own, and applies the result
   // to the whole of each query and key.
   std::optional<double> score_slope;

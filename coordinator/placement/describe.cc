@@ -32,6 +32,7 @@ void DescribeShard(const Shard& shard, v1::Worker& worker) {
 void Placement::Describe(v1::ClusterStatus& status) const {
   status.set_context_tokens(context_tokens);
   status.mutable_load()->set_kv_tokens(int64_t{limits.pages} * kPageTokens);
+  status.mutable_load()->set_trail_pages(limits.trail.pages);
   DescribePrediction(prediction, *status.mutable_prediction());
   for (int i = 0, stage = -1; i < std::ssize(shards); ++i) {
     if (shards[i].owns_layers) ++stage;

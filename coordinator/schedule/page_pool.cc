@@ -64,17 +64,22 @@ void PagePool::Discard(int32_t page, uint64_t last_step) {
   Release({&page, 1}, last_step);
 }
 
-// If two sequences computed the same page side by side, the first stands for both.
+// If two sequences computed the same page side by side, the first stands for both while it is held.
 PagePool::Prefix PagePool::Publish(Prefix prefix, std::span<const Token> computed,
                                    std::span<const int32_t> pages) {
   while (prefix.pages < std::ssize(computed) / kPageTokens) {
     const auto [entry, is_new] = index_.emplace(KeyAfter(prefix, computed), pages[prefix.pages]);
-    Page& page = pages_[entry->second];
-    if (is_new) {
-      page.entry = entry;
-      page.prefix = {++last_serial_, prefix.pages + 1};
+    const int32_t id = pages[prefix.pages];
+    prefix = is_new ? Prefix{++last_serial_, prefix.pages + 1} : pages_[entry->second].prefix;
+    if (!is_new) {
+      const int32_t first = entry->second;
+      if (pages_[first].holders > 0 || pages_[id].entry) continue;
+      pages_[first].entry.reset();
+      if (resting_.erase(AgeOf(first)) > 0) free_.push_back(first);
+      entry->second = id;
     }
-    prefix = page.prefix;
+    pages_[id].entry = entry;
+    pages_[id].prefix = prefix;
   }
   return prefix;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <optional>
 #include <utility>
 
 namespace weft {
@@ -78,12 +79,16 @@ void Roster::Admit(const std::set<RequestId>& held) {
         std::count_if(queued_.cbegin(), FirstOf(queued_, kFirstBatchId), is_ready);
     while (slots_.available() + slots_.draining() < wanted && PreemptBatchWork()) continue;
   }
+  std::optional<RequestId> forking;  // Those behind it wait, but its own may fork sooner.
   for (auto next = queued_.begin(); next != queued_.end();) {
     const auto entry = next++;
+    if (forking && entry->first.request != *forking) return;
     if (!is_ready(*entry)) continue;
     if (slots_.available() == 0 && !FreeSlotFor(entry->first.request)) return;
-    if (!TryToPlace(entry->first.request, entry->second)) return;
-    running_.insert(queued_.extract(entry));
+    const Outcome outcome = TryToPlace(entry->first.request, entry->second);
+    if (outcome == Outcome::kWaits) return;
+    if (outcome == Outcome::kAwaitsSibling) forking = entry->first.request;
+    if (outcome == Outcome::kPlaced) running_.insert(queued_.extract(entry));
   }
 }
 
@@ -108,10 +113,13 @@ bool Roster::FreeSlotFor(RequestId request) {
 
 // It gets the pages for all its known tokens. Unless it is a new fork, a page is left over for each
 // running sequence, or a pre-empted one would come straight back and be pre-empted again.
-bool Roster::TryToPlace(RequestId request, Sequence& sequence) {
-  if (sequence.last_step() > completed_step_) return false;
+Roster::Outcome Roster::TryToPlace(RequestId request, Sequence& sequence) {
+  if (sequence.last_step() > completed_step_) return Outcome::kWaits;
   const Kin kin = ClosestKin(request, sequence);
-  if (kin.sibling != nullptr && kin.sibling->computed() < kin.tokens) return false;
+  if (kin.sibling != nullptr && kin.sibling->computed() < kin.tokens) {
+    kin.sibling->trail().ExpectFork(kin.tokens);
+    return Outcome::kAwaitsSibling;
+  }
   if (kin.tokens < sequence.TokensBeforeOutputs()) sequence.SharePrefix(pools_);
   const bool forks = kin.sibling != nullptr && kin.tokens >= sequence.computed();
   if (forks) sequence.Fork(*kin.sibling, kin.tokens, pools_);
@@ -122,29 +130,37 @@ bool Roster::TryToPlace(RequestId request, Sequence& sequence) {
       return pool.available() + (counting_draining ? pool.draining() : 0);
     };
     const int64_t spare = forks && !sequence.displaced() ? 0 : std::ssize(running_);
-    // Windows soon stop growing, and states never do.
-    const int64_t spare_trail = std::min<int64_t>({spare, pools_.limits.trail.pages, 1});
+    const int64_t spare_trail = std::min(spare, GrowingTrails());
     return sequence.PagesLacking() + spare > room(pools_.full) ||
            sequence.trail().PagesLacking(horizon, pools_) + spare_trail > room(pools_.trail);
   };
   while (!IsBatch(request) && lacks(/*counting_draining=*/true) && PreemptBatchWork()) continue;
   if (lacks(/*counting_draining=*/false)) {
     sequence.Evict(pools_);
-    return false;
+    return Outcome::kWaits;
   }
   if (!forks) cached_tokens_ += sequence.computed();
   sequence.Place(slots_.Take());
   while (sequence.PagesLacking() > 0) TakePage(sequence);
   while (sequence.trail().PagesLacking(horizon, pools_) > 0) sequence.trail().TakePage(pools_);
-  return true;
+  return Outcome::kPlaced;
+}
+
+// The windows that are not yet full, and one for all the trails that give back what they take.
+int64_t Roster::GrowingTrails() const {
+  const TrailShape& shape = pools_.limits.trail;
+  if (shape.pages == 0) return 0;
+  return 1 + std::ranges::count_if(running_, [&](const auto& entry) {
+           return entry.second.computed() < shape.window;
+         });
 }
 
 // Tokens that a sibling has yet to compute count too, if it has the pages for them.
-Roster::Kin Roster::ClosestKin(RequestId request, const Sequence& sequence) const {
+Roster::Kin Roster::ClosestKin(RequestId request, const Sequence& sequence) {
   Kin closest;
   const auto end = FirstOf(running_, request + 1);
-  for (auto entry = FirstOf(running_, request); entry != end; ++entry) {
-    const Sequence& sibling = entry->second;
+  for (auto entry = running_.lower_bound({request, 0}); entry != end; ++entry) {
+    Sequence& sibling = entry->second;
     int64_t tokens = sequence.InCommonWith(sibling);
     if (sibling.decoding()) tokens = std::min(tokens, sibling.computed());
     if (tokens <= sibling.computed() && !sibling.CanBeForkedAt(tokens, pools_)) continue;
@@ -188,7 +204,7 @@ void Roster::GrowForDraft(Sequence& sequence) {
 // As far as it can without taking the last page of any other.
 void Roster::ExtendTrail(Sequence& sequence, int64_t end) {
   while (sequence.trail().PagesLacking(end, pools_) > 0 &&
-         pools_.trail.available() >= std::ssize(running_)) {
+         pools_.trail.available() >= std::min(std::ssize(running_), GrowingTrails())) {
     sequence.trail().TakePage(pools_);
   }
 }
@@ -254,6 +270,8 @@ v1::Load Roster::Load() const {
   load.set_kv_tokens(pages * kPageTokens);
   load.set_kv_tokens_used((pages - pools_.full.available()) * kPageTokens);
   load.set_kv_tokens_peak(peak_pages_ * kPageTokens);
+  load.set_trail_pages(pools_.limits.trail.pages);
+  load.set_trail_pages_used(pools_.limits.trail.pages - pools_.trail.available());
   load.set_cached_tokens(cached_tokens_);
   load.set_preemptions(preemptions_);
   return load;

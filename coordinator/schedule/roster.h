@@ -58,14 +58,17 @@ class Roster {
 
  private:
   struct Kin {
-    const Sequence* sibling = nullptr;
+    Sequence* sibling = nullptr;
     int64_t tokens = 0;
   };
 
+  enum class Outcome { kPlaced, kAwaitsSibling, kWaits };
+
   bool PreemptBatchWork();
   bool FreeSlotFor(RequestId request);
-  bool TryToPlace(RequestId request, Sequence& sequence);
-  Kin ClosestKin(RequestId request, const Sequence& sequence) const;
+  Outcome TryToPlace(RequestId request, Sequence& sequence);
+  Kin ClosestKin(RequestId request, const Sequence& sequence);
+  int64_t GrowingTrails() const;
   bool MakeRoom(SequenceId id, const PagePool& pool);
   void TakePage(Sequence& sequence);
   void ExtendTrail(Sequence& sequence, int64_t end);

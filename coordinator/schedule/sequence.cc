@@ -68,16 +68,6 @@ int64_t Sequence::TrailHorizon(const StepLimits& limits) const {
                   std::max<int64_t>(computed(), limits.trail.window) + limits.step_tokens);
 }
 
-// A state can be forked only where it stands, so the first sample stops for its siblings.
-int64_t Sequence::TrailRoom(const Pools& pools) const {
-  int64_t reach = cache_.trail.Reach(computed(), pools);
-  if (pools.limits.trail.is_recurrent && request_->sequences > 1 &&
-      computed() < prompt_tokens() - 1) {
-    reach = std::min(reach, prompt_tokens() - 1);
-  }
-  return reach - computed();
-}
-
 int64_t Sequence::InCommonWith(const Sequence& sibling) const {
   const auto difference =
       std::mismatch(tokens_.begin() + prompt_tokens(), tokens_.end(),

@@ -65,7 +65,9 @@ class Sequence {
   // Where its trail should reach: over a whole window and the next step, if it has the tokens.
   int64_t TrailHorizon(const StepLimits& limits) const;
   // How many tokens its trail lets the next step have.
-  int64_t TrailRoom(const Pools& pools) const;
+  int64_t TrailRoom(const Pools& pools) const {
+    return cache_.trail.Reach(computed(), pools) - computed();
+  }
 
   std::optional<int32_t> slot() const { return cache_.slot; }
   void Place(int32_t slot) { cache_.slot = slot; }

@@ -10,6 +10,8 @@ namespace weft {
 namespace {
 
 constexpr int64_t kNoLimit = std::numeric_limits<int32_t>::max();
+// A long prompt is often a document, and then a question of less than this.
+constexpr int64_t kQuestionPages = 16;
 
 // The first page that the token at `position` reads. A state counts as its last token's page.
 int64_t FirstPageSeen(int64_t position, const TrailShape& shape) {
@@ -29,6 +31,7 @@ int64_t Trail::Resume(std::span<const PagePool::Prefix> prefixes, int64_t last_p
     if (found_from <= FirstPageSeen((page + 1) * kPageTokens, shape)) start = page + 1;
   }
   checkpoints_ = {start, std::ssize(prefixes), last_pages};
+  if (last_pages - start >= 2 * kQuestionPages) checkpoints_.push_back(last_pages - kQuestionPages);
   committed_ = start * kPageTokens;
   first_page_ = FirstPageSeen(committed_, shape);
   for (int64_t page = first_page_; page < start; ++page) {
@@ -95,8 +98,9 @@ void Trail::TakePage(Pools& pools) {
 int64_t Trail::Reach(int64_t computed, const Pools& pools) const {
   const TrailShape& shape = pools.limits.trail;
   if (shape.pages == 0) return kNoLimit;
-  if (!shape.is_recurrent) return end_page() * kPageTokens;
-  int64_t reach = kNoLimit;
+  const auto fork = forks_.upper_bound(computed);
+  int64_t reach = fork == forks_.end() ? kNoLimit : *fork;
+  if (!shape.is_recurrent) return std::min(reach, end_page() * kPageTokens);
   for (const int64_t pages : checkpoints_) {
     if (pages * kPageTokens > computed) reach = std::min(reach, pages * kPageTokens);
   }
@@ -104,7 +108,9 @@ int64_t Trail::Reach(int64_t computed, const Pools& pools) const {
 }
 
 int64_t Trail::RoomForDraft(int64_t end, const Pools& pools) const {
-  return pools.limits.trail.is_recurrent ? kMostTentativeRows : Reach(end, pools) - end;
+  const TrailShape& shape = pools.limits.trail;
+  if (shape.pages == 0) return kNoLimit;
+  return shape.is_recurrent ? kMostTentativeRows : end_page() * kPageTokens - end;
 }
 
 void Trail::Plan(uint64_t step, int64_t end, int64_t published, Pools& pools,

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -31,11 +32,14 @@ class Trail {
  public:
   // For an empty one. `prefixes` end with each page that the sequence found in the full pool. It
   // starts after as many of those as it can, and returns their number. Its checkpoints are there,
-  // where `prefixes` end, since other prompts may well part ways there too, and after `last_pages`.
+  // where `prefixes` end, since other prompts may well part ways there too, and at or near
+  // `last_pages`.
   int64_t Resume(std::span<const PagePool::Prefix> prefixes, int64_t last_pages, Pools& pools);
   // Whether another can start after `count` of the `computed` tokens.
   bool CanFork(int64_t count, int64_t computed, const Pools& pools) const;
   Trail Fork(int64_t count, int64_t computed, Pools& pools) const;
+  // A trail does not go back, so a step has to end there.
+  void ExpectFork(int64_t count) { forks_.insert(count); }
   void Release(uint64_t last_step, Pools& pools);
 
   // How many more pages it needs to compute the tokens before `end`.
@@ -62,8 +66,9 @@ class Trail {
   size_t unsent_ = 0;  // The last of those.
   // The page that its next token writes to is to be a copy of this one, which it holds too.
   std::optional<int32_t> page_to_copy_;
-  int64_t committed_ = 0;                   // Tokens in a state, which lacks an accepted draft's.
-  std::vector<int64_t> checkpoints_;        // In pages.
+  int64_t committed_ = 0;             // Tokens in a state, which lacks an accepted draft's.
+  std::vector<int64_t> checkpoints_;  // In pages.
+  std::set<int64_t> forks_;
   std::map<int64_t, int32_t> unpublished_;  // Left behind at checkpoints, and held until then.
 };
 

@@ -1,6 +1,7 @@
 #include "model/arch/attention.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/status.h"
 
@@ -24,23 +25,33 @@ HeadsSpec ReadHeads(SpecReader& reader) {
           .score_scale = 1 / std::sqrt(static_cast<float>(size))};
 }
 
+LinearSpec CutLinear(SpecReader& reader, const LinearSpec& all, int64_t first, int64_t rows) {
+  if (!all.bias) return {all.weight.Cut(first, rows)};
+  TensorSpec column = *all.bias;
+  if (Describe(column.type).block_size != 1) {
+    reader.Fail(Unimplemented("tensor {} cannot be quantized", column.name));
+  }
+  std::swap(column.rows, column.columns);
+  return {all.weight.Cut(first, rows), column.Cut(first, rows)};
+}
+
 void ReadProjections(SpecReader& reader, const AttentionTraits& traits, const std::string& block,
                      int64_t width, AttentionSpec& spec) {
   const int64_t size = spec.heads.size;
   const int64_t queries = spec.heads.count * size * (traits.gated ? 2 : 1);
   const int64_t keys = spec.heads.kv_count * size;
-  if (const std::string name = block + "attn_qkv.weight"; reader.Has(name)) {
-    const TensorSpec all = reader.Matrix(name, queries + 2 * keys, width);
-    spec.query = {all.Cut(0, queries)};
-    spec.key = {all.Cut(queries, keys)};
-    spec.value = {all.Cut(queries + keys, keys)};
+  const auto read = [&](const char* stem, int64_t rows) {
+    return reader.Linear(block + stem, rows, width, traits.needs_qkv_biases);
+  };
+  if (reader.Has(block + "attn_qkv.weight")) {
+    const LinearSpec all = read("attn_qkv", queries + 2 * keys);
+    spec.query = CutLinear(reader, all, 0, queries);
+    spec.key = CutLinear(reader, all, queries, keys);
+    spec.value = CutLinear(reader, all, queries + keys, keys);
   } else {
-    spec.query = reader.Linear(block + "attn_q", queries, width, traits.needs_qkv_biases);
-    spec.key = reader.Linear(block + "attn_k", keys, width, traits.needs_qkv_biases);
-    spec.value = reader.Linear(block + "attn_v", keys, width, traits.needs_qkv_biases);
-  }
-  if (traits.needs_qkv_biases && !spec.query.bias) {
-    reader.Fail(Unimplemented("tensor {}attn_qkv.weight joins matrices that have biases", block));
+    spec.query = read("attn_q", queries);
+    spec.key = read("attn_k", keys);
+    spec.value = read("attn_v", keys);
   }
   if (!traits.gated) return;
   if (spec.query.bias) reader.Fail(Unimplemented("gated queries with a bias are not supported"));

@@ -30,6 +30,7 @@ RopeSpec ReadRope(SpecReader& reader, const DecoderTraits& traits, int head_size
       .magnitude = reader.PositiveReal("rope.scaling.attn_factor", 1),
       .beta_fast = reader.PositiveReal("rope.scaling.yarn_beta_fast", 32),
       .beta_slow = reader.PositiveReal("rope.scaling.yarn_beta_slow", 1),
+      .blends_from_whole_pairs = reader.Bool("rope.scaling.yarn_truncate", true),
   };
 }
 

@@ -91,10 +91,14 @@ ModelSpec DescribeDeepSeek2(SpecReader& reader) {
   if (reader.Real("attention.temperature_scale", 0) != 0) {
     reader.Fail(Unimplemented("attention.temperature_scale is not supported"));
   }
-  ModelSpec spec = DescribeDecoder(reader, {.feed_forward = {.experts = Experts::kIfCounted,
-                                                             .shared = SharedExpert::kIfCounted,
-                                                             .routing = Routing::kSoftmax},
-                                            .read_mixer = ReadLatentAttention});
+  // Some files do not say how they route. Those with biases use the sigmoid.
+  const int last = reader.Size("block_count") - 1;
+  const bool has_biases = reader.Has(SpecReader::Block(last) + "exp_probs_b.bias");
+  ModelSpec spec = DescribeDecoder(
+      reader, {.feed_forward = {.experts = Experts::kIfCounted,
+                                .shared = SharedExpert::kIfCounted,
+                                .routing = has_biases ? Routing::kSigmoid : Routing::kSoftmax},
+               .read_mixer = ReadLatentAttention});
   if (const double slope = reader.Real("rope.scaling.yarn_log_multiplier", 0); slope != 0) {
     spec.rope.score_slope = slope;
   }

@@ -139,6 +139,16 @@ def test_emulated_gpus_agree_with_each_other_and_the_cpu(processes, emulated, tm
     assert [token.logprob for token in server.generate(drafted).choices[0].tokens] == scores
 
 
+@pytest.mark.parametrize("name", ["gemma3", "qwen35"])
+def test_questions_about_a_document_that_fills_the_pool(processes, tmp_path, name):
+    model = FAMILIES[name](layers=3, heads=2, kv_heads=1, width=32, inner=32)
+    server = processes.serve(model.write(tmp_path / "model.gguf"), "--kv-tokens", 4096, workers=1)
+    document = random_tokens(2560, seed=2)
+    prompts = [document + random_tokens(128, seed) for seed in (3, 4, 5)]
+    replies = [server.generate(api.request(p, 70, no_prefix_cache=False)) for p in prompts]
+    assert [reply.usage.cached_tokens for reply in replies] == [0, 1600, 2560]
+
+
 def test_windows_free_their_pages(processes, tmp_path):
     """One sequence fills a pool that has far fewer pages for the six layers with windows."""
     model = gemma3(context=8192, heads=2, kv_heads=1, width=32, inner=32)

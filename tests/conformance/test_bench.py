@@ -29,7 +29,7 @@ def test_depth_and_repeat(server):
     flags = ("--server", server.address, "-p", 0, "-n", 100, "-r", 1, "--json", "-d", 128)
     assert json.loads(output_of("bench", *flags, "--repeat"))[0]["test"] == "tg100@128"
     after = server.status().load
-    assert after.cached_tokens - before.cached_tokens == 128
+    assert after.cached_tokens - before.cached_tokens == 2 * 128  # The warm-up's too.
     assert after.accepted_tokens - before.accepted_tokens > 100
     assert "multiple of 64" in refusal_of("bench", "--server", server.address, "-d", 100)
     assert "needs --depth" in refusal_of("bench", "--server", server.address, "--repeat")

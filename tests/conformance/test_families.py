@@ -18,6 +18,7 @@ VARIANTS = {
         layers=3, settings={"attention.sliding_window_pattern": [False, True, True]}
     ),
     "glm4moe, Air": lambda: glm4moe(head_norms=False),
+    "glm4moe, joined": lambda: glm4moe(joined=True),
     "deepseek2, one attn_kv_b": lambda: deepseek2(version=2),
     "deepseek2, one quantized attn_kv_b": lambda: deepseek2(version=2, types=QUANTIZED),
     "deepseek2, real latent": lambda: deepseek2(rank=512, rotated=64, layers=2),
@@ -80,6 +81,7 @@ MISTAKES = {
     "one RoPE base": ("gemma3", setting("rope.freq_base_swa", 1e6)),
     "softmax routing": ("glm4moe", setting("expert_gating_func", 1)),
     "no routing bias": ("glm4moe", zeroed("blk.1.exp_probs_b.bias")),
+    "YaRN from part of a pair": ("gpt-oss", setting("rope.scaling.yarn_truncate", value=False)),
     "no sinks": ("gpt-oss", zeroed("blk.1.attn_sinks.weight")),
     "no expert bias": ("gpt-oss", zeroed("blk.1.ffn_down_exps.bias")),
     "no groups": ("deepseek2", setting("expert_group_count", None)),

@@ -222,6 +222,7 @@ TEST_P(SimulatedScheduler, EveryRequestGetsItsOwnTokensAndEveryPageReturns) {
     SCOPED_TRACE(seed);
     const v1::Load load = Simulation(seed, GetParam()).Run();
     ASSERT_EQ(load.kv_tokens_used(), 0);
+    ASSERT_EQ(load.trail_pages_used(), 0);
     preemptions += load.preemptions();
     cached_tokens += load.cached_tokens();
     drafted += load.drafted_tokens();

@@ -114,6 +114,18 @@ TEST_F(TwoStages, SamplesComputeTheirPromptOnceAndShareItsPages) {
   EXPECT_EQ(scheduler_.Load().kv_tokens_peak(), (4 + 8) * kPageTokens);
 }
 
+TEST(PagePool, APageThatWasComputedAgainOutlastsItsIdleTwin) {
+  PagePool pool(2);
+  const std::vector<Token> tokens(kPageTokens, 1);
+  const std::vector<int32_t> first = {pool.Take()};
+  pool.Publish({}, tokens, first);
+  pool.Release(first, 0);
+  const std::vector<int32_t> second = {pool.Take()};
+  pool.Publish({}, tokens, second);
+  EXPECT_EQ(pool.Take(), first[0]);
+  EXPECT_EQ(pool.Share(tokens).pages, second);
+}
+
 TEST(PagePool, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
   PagePool pool(4);
   const auto two_pages = [](Token token) {

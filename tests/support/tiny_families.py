@@ -31,7 +31,10 @@ class Variation:
         columns = columns or self.model.width
         kind = next(self.kinds)
         data = random_matrix(self.random, kind, rows * (stack or 1), columns, gain / columns**0.5)
-        self.model.tensors[f"{name}.weight"] = (data.reshape(stack, rows, -1) if stack else data, kind)
+        self.model.tensors[f"{name}.weight"] = (
+            data.reshape(stack, rows, -1) if stack else data,
+            kind,
+        )
 
     def floats(self, name, shape, mean=1, deviation=0.2):
         self.model.set(name, self.random.normal(mean, deviation, shape))
@@ -113,7 +116,7 @@ def phi3(**options):
     return model
 
 
-def glm4moe(head_norms=True, **options):
+def glm4moe(head_norms=True, joined=False, **options):
     settings = {"expert_weights_scale": 2.5, "expert_weights_norm": True}
     options = {"layers": 3, "experts": 8, "shared_inner": 128} | options
     family = Variation("glm4moe", settings, options)
@@ -122,6 +125,11 @@ def glm4moe(head_norms=True, **options):
     for block in family.blocks:
         for role, heads in (("q", model.heads), ("k", model.kv_heads), ("v", model.kv_heads)):
             family.floats(f"{block}.attn_{role}.bias", heads * model.head_size, 0)
+        if joined:
+            rows = (model.heads + 2 * model.kv_heads) * model.head_size
+            family.drop(block, "attn_q", "attn_k", "attn_v")
+            family.matrix(f"{block}.attn_qkv", rows)
+            family.floats(f"{block}.attn_qkv.bias", rows, 0)
         if head_norms:
             family.norm_heads(block)
     family.rename_second_norms()

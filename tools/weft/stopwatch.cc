@@ -17,7 +17,13 @@ Stopwatch::Stopwatch(const Client& client, const v1::Model& model, std::vector<i
 
 absl::StatusOr<BenchResult> Stopwatch::Measure(const BenchTest& test, int repetitions) {
   const std::vector<int32_t> cached = NextTokens(test.cached_tokens);
-  // This warms up, and leaves those tokens in the prefix cache.
+  // A prompt that ends just after them leaves them in the prefix cache, whatever the model.
+  if (!cached.empty()) {
+    v1::GenerateRequest request = MakeRequest({}, cached);
+    request.mutable_token_ids()->add_ids(cached[0]);
+    WEFT_RETURN_IF_ERROR(client_.Generate(request).status());
+  }
+  // This warms up.
   WEFT_RETURN_IF_ERROR(RunOnce(test, cached).status());
   BenchResult result;
   std::vector<double> rates(repetitions);

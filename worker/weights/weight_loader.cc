@@ -53,12 +53,12 @@ RowReader WeightLoader::OpenRows(const TensorSpec& spec) { return {spec, Open(sp
 
 std::vector<float> WeightLoader::LoadOnHost(const std::optional<TensorSpec>& spec) {
   if (!spec) return {};
-  RowReader rows = OpenRows(*spec);
+  const TensorReader reader = Open(*spec);
   if (!status_.ok()) return {};
+  std::vector<std::byte> encoded(spec->matrix_bytes());
+  status_.Update(reader(0, encoded));
   std::vector<float> values(spec->rows * spec->columns);
-  for (int64_t row = 0; row < spec->rows && status_.ok(); ++row) {
-    status_.Update(rows.Read(row, std::span(values).subspan(row * spec->columns, spec->columns)));
-  }
+  DecodeRow(spec->type, encoded.data(), values);
   return values;
 }
 

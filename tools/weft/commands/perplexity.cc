@@ -40,7 +40,8 @@ class PerplexityCommand final : public Command {
 
   absl::Status Run() override {
     int64_t& window = target_.cluster_flags().coordinator.cluster.placement.context_tokens;
-    if (window == 0) window = kDefaultWindow;
+    if (window == 0)
+      window = target_.cluster_flags().coordinator.model.rope.context = kDefaultWindow;
     if (window < 3) return InvalidArgument("a window of {} tokens has none to score", window);
     v1::TokenizeRequest text;
     WEFT_ASSIGN_OR_RETURN(*text.mutable_text(), ReadInput(path_));
