@@ -145,6 +145,7 @@ class Backend {
                            Activation activation, Matrix output) = 0;
 
   // Rows are divided among heads, and each head's part is multiplied by its own matrix of `stack`.
+  // A part is no longer than the workspace's head size.
   virtual void HeadMatMul(ConstMatrix input, const Weights& stack, Matrix output) = 0;
 
   // Fills `routes` from a row of logits for each token, and adds 1 to an expert's entry of

@@ -19,7 +19,7 @@ struct RoutingRule {
   bool sigmoid = false;
   const float* biases = nullptr;  // In a back end's memory, one for each expert.
   // Experts form equal, consecutive groups, and only those in the `used_groups` best may be chosen.
-  // A group's merit is the sum of its two greatest.
+  // A group's merit is the sum of its two greatest. Those groups have at least `used` experts.
   int groups = 1;
   int used_groups = 1;
   float scale = 1;

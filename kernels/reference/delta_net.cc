@@ -43,8 +43,9 @@ void Advance(const DeltaNet& layer, const float* rows, float* memory, float* out
     const double* value = &channels[(2 * shape.key_heads + head) * size];
     const double interval = double{intervals[head]} + layer.interval_biases[head];
     const double softplus = std::max(interval, 0.0) + std::log1p(std::exp(-std::abs(interval)));
-    const double retention = std::exp(layer.decay_rates[head] * softplus);
-    const double strength = 1 / (1 + std::exp(-double{strengths[head]}));
+    // The last terms keep an infinity from saturating.
+    const double retention = std::exp(layer.decay_rates[head] * softplus) + interval * 0;
+    const double strength = 1 / (1 + std::exp(-double{strengths[head]})) + strengths[head] * 0;
     for (int64_t j = 0; j < size; ++j) {
       double recalled = 0;
       for (int64_t i = 0; i < size; ++i) recalled += retention * memory[i * size + j] * key[i];
@@ -73,6 +74,7 @@ void RunDeltaNet(const DeltaNet& layer, const DeltaNetInputs& inputs, const Sequ
   for (int64_t i = 0; i < sequence.accepted; ++i) {
     Advance(layer, &rows[i * shape.inputs()], memory.data(), nullptr);
   }
+  std::ranges::copy(memory, state);
   for (int64_t i = 0; i < sequence.rows; ++i) {
     const int64_t row = sequence.first_row + i;
     for (const ConstMatrix& input :

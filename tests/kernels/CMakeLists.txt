@@ -1,8 +1,15 @@
+# Compiled once, for the programs of all back ends.
+add_library(contract_cases OBJECT
+  contract/attention_test.cc contract/delta_net_test.cc contract/elementwise_test.cc
+  contract/products_test.cc contract/routing_test.cc)
+target_link_libraries(contract_cases PUBLIC weft_kernels weft_test_support)
+target_compile_options(contract_cases PRIVATE -O1)
+
 weft_test(kernels_test
   SOURCES
-    attention_test.cc choice_test.cc cpu_backend_test.cc experts_test.cc family_test.cc
-    matmul_test.cc routing_test.cc rows_test.cc
-  LIBRARIES weft_kernels)
+    attention_test.cc choice_test.cc contract_subject.cc cpu_backend_test.cc experts_test.cc
+    family_test.cc matmul_test.cc routing_test.cc rows_test.cc
+  LIBRARIES contract_cases weft_kernels)
 
 # An inline function that was compiled with AVX2 could be the copy that the linker keeps.
 # Sanitized builds inline less, and run only where they were built.

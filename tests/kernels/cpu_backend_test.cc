@@ -25,7 +25,9 @@ TEST(CpuBackendTest, RefusesWhatItCannotRun) {
   EXPECT_ERROR(MakeCpuBackend({.instruction_set = "mmx"}), "no instruction set \"mmx\": it has ");
   const auto backend = Must(MakeCpuBackend({}));
   EXPECT_ERROR(backend->ReserveWorkspace({1, 32, 1, 1, 100}), "head size 100");
-  EXPECT_ERROR(backend->ReserveWorkspace({1, 32, 1, 1, 264}), "head size 264");
+  EXPECT_ERROR(backend->ReserveWorkspace({1, 32, 1, 1, 584}), "head size 584");
+  EXPECT_ERROR(backend->ReserveWorkspace({.delta_net = {1, 1, 24, 4}}),
+               "DeltaNet kernel for head size 24");
   EXPECT_ERROR(backend->Allocate(int64_t{1} << 60), "cannot allocate");
   const std::byte zero[1] = {};
   EXPECT_ERROR(LoadRepeating(*backend, {Must(TensorTypeFromName("IQ4_NL")), 1, 32}, zero),

@@ -38,8 +38,11 @@ class Digests {
         Attend(type, size, 9, {.scale = 0.2F});
         Attend(type, size, 1, {.scale = 0.2F, .soft_cap = 3, .window = 100});
       }
+      Attend(type, 88, 2, {.scale = 0.2F, .sinks = row_weights_.data()}, /*latent_size=*/72);
       Print("attention/" + std::to_string(static_cast<int>(type)));
     }
+    for (const int size : {16, 48, 128}) DeltaRule(size);
+    Print("delta");
     Logits();
     Print("logits");
   }
@@ -91,6 +94,10 @@ class Digests {
       Add(output);
       kernels_.store_gated(sums, sums, {}, view);
       Add(output);
+      for (const Activation activation : {Activation::kGelu, Activation::kClampedSilu}) {
+        kernels_.store_gated(sums, sums, {activation, &row_weights_[0], &row_weights_[50]}, view);
+        Add(output);
+      }
     }
   }
 
@@ -109,22 +116,28 @@ class Digests {
                   .scale = 0.7F},
                  0, 0.4F, row.data());
     Add(row);
+    for (const Elementwise operation : {Elementwise::kAdd, Elementwise::kSigmoidGate,
+                                        Elementwise::kSiluGate, Elementwise::kTanh}) {
+      kernels_.apply(operation, Values(columns).data(), 0.6F, columns, row.data());
+      Add(row);
+    }
   }
 
   // The last tokens of two splits.
-  void Attend(KvType type, int size, int tokens, const AttentionScores& scores) {
+  void Attend(KvType type, int size, int tokens, const AttentionScores& scores,
+              int latent_size = 0) {
     constexpr int kLength = kSplitKeys + 5;
     constexpr int kGroup = 3;
     constexpr int32_t kPages[] = {3, 0, 4, 1, 2};
     const int tile_bytes = kPageTokens * KvBytes(type, size);
     std::vector<std::byte> cache(std::size(kPages) * 2 * tile_bytes);
-    const CachedHead head = {cache.data(), 2 * tile_bytes, tile_bytes, size, type};
+    const CachedHead head = {cache.data(), 2 * tile_bytes, tile_bytes, size, type, latent_size};
     for (int position = 0; position < kLength; ++position) {
       const std::vector<float> both = Values(2 * size);
       const int32_t page = kPages[position / kPageTokens];
       const int slot = position % kPageTokens;
       if (type == KvType::kF16) {
-        kernels_.cache(both.data(), &both[size], page, slot, head);
+        kernels_.cache(both.data(), latent_size > 0 ? nullptr : &both[size], page, slot, head);
       } else {
         QuantizeIntoTile(type, TileOf::kKeys, both.data(), size, slot, head.Keys(page));
         QuantizeIntoTile(type, TileOf::kValues, &both[size], size, slot, head.Values(page));
@@ -150,6 +163,28 @@ class Digests {
     kernels_.merge(tile, 1, partials[1], partials[0]);
     kernels_.normalize(tile, partials[0]);
     Add(output);
+  }
+
+  void DeltaRule(int size) {
+    constexpr int kTaps = 4;
+    std::vector<float> memory(size * size);
+    std::vector<float> channels(3 * size);
+    std::vector<float> output(size);
+    for (int step = 0; step < 5; ++step) {
+      for (int part = 0; part < 3; ++part) {
+        const float length = part < 2 ? 1 : 0;
+        const std::vector<float> both = Values(2 * kTaps * size);
+        kernels_.convolve(
+            {both.data(), size, &both[kTaps * size], size, kTaps, size, length, 1e-6F},
+            &channels[part * size]);
+      }
+      const DeltaToken token = {&channels[0], &channels[size], &channels[2 * size], 0.9F,
+                                0.6F,         output.data()};
+      const DeltaToken tokens[] = {token, token};
+      kernels_.delta_rule(tokens, 2, size, /*commits=*/step != 3, memory.data());
+      Add(output);
+    }
+    Add(memory);
   }
 
   void Logits() {
