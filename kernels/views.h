@@ -21,7 +21,11 @@ struct BasicMatrix {
   BasicMatrix Rows(int64_t first, int64_t count) const { return {Row(first), count, columns}; }
   // The same elements in rows of another length, such as one row for each head.
   BasicMatrix Reshaped(int64_t length) const { return {data, rows * columns / length, length}; }
-  operator BasicMatrix<const Element>() const { return {data, rows, columns}; }
+  // As a template, because nvcc warns of a conversion from a type to itself.
+  template <typename Other>
+  operator BasicMatrix<const Other>() const {
+    return {data, rows, columns};
+  }
 };
 using Matrix = BasicMatrix<float>;
 using ConstMatrix = BasicMatrix<const float>;

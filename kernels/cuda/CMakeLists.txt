@@ -1,11 +1,16 @@
 # The tests compile these same sources for the emulator, with or without a toolkit.
 set(sources
   attention/attend.cu
+  attention/attend_latent.cu
   attention/merge_splits.cu
   attention/paged_attention.cc
   attention/plan.cc
   attention/rope_and_store.cu
+  attention/store_latent.cu
   attention/write_pages.cu
+  delta_net/advance.cu
+  delta_net/recurrence.cc
+  delta_net/states.cu
   matmul/cublas.cc
   matmul/cublas_products.cc
   matmul/epilogue.cu

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "base/units.h"
 #include "kernels/cuda/attention/paged_attention.h"
+#include "kernels/cuda/delta_net/recurrence.h"
 #include "kernels/cuda/matmul/multiplier.h"
 #include "kernels/cuda/mixture/mixture.h"
 #include "kernels/cuda/rows_kernels.h"
@@ -20,6 +22,10 @@ constexpr size_t kMostGraphs = 64;
 // Up to this many tokens share one group, which reads experts on the host where they are.
 constexpr size_t kMostUnbandedRows = 8;
 
+bool Copies(Batch batch) {
+  return std::ranges::any_of(batch, [](const auto& rows) { return rows.copied_page != kNoPage; });
+}
+
 class StreamBackend final : public CudaBackend {
  public:
   StreamBackend(std::unique_ptr<Stream> stream, const CudaOptions& options)
@@ -28,19 +34,22 @@ class StreamBackend final : public CudaBackend {
         mul_mat_q_(options.mul_mat_q),
         multiplier_(*stream_, options.product_path, options.mul_mat_q, options.threads),
         attention_(*stream_, options.attention_path),
+        recurrence_(*stream_, rows_path_),
         chooser_(*stream_, rows_path_),
         graphs_(*stream_, kMostGraphs) {}
 
   Stream& stream() override { return *stream_; }
 
   absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape) override {
+    shape_ = shape;
     most_moved_rows_ = shape.rows * std::max(shape.used_experts, 1);
     const int64_t index_bytes = most_moved_rows_ * int64_t{sizeof(int32_t)};
     WEFT_ASSIGN_OR_RETURN(const int64_t attention_bytes, attention_.ReserveWorkspace(shape));
+    WEFT_ASSIGN_OR_RETURN(const int64_t state_bytes, recurrence_.ReserveWorkspace(shape));
     WEFT_ASSIGN_OR_RETURN(const int64_t product_bytes, multiplier_.ReserveWorkspace(shape));
     WEFT_ASSIGN_OR_RETURN(const int64_t choice_bytes, chooser_.ReserveWorkspace(shape));
     WEFT_ASSIGN_OR_RETURN(moved_rows_, stream_->Allocate(index_bytes));
-    return attention_bytes + product_bytes + choice_bytes + index_bytes;
+    return attention_bytes + state_bytes + product_bytes + choice_bytes + index_bytes;
   }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override { return stream_->Allocate(bytes); }
@@ -78,13 +87,32 @@ class StreamBackend final : public CudaBackend {
            {input.data, weight, output.data, static_cast<int>(input.columns), epsilon});
   }
 
+  void Apply(Elementwise operation, ConstMatrix operand, float scale, Matrix target) override {
+    const int64_t count = target.rows * target.columns;
+    if (count == 0) return;
+    Launch(*stream_, rows_path_, ApplyKernel(),
+           {static_cast<int>(DivideRoundingUp(count, kAppliedElements))},
+           {operation, operand.data, scale, target.data, count});
+  }
+
+  void JoinRows(ConstMatrix left, ConstMatrix right, Matrix output) override {
+    if (output.rows == 0) return;
+    Launch(*stream_, rows_path_, JoinRowsKernel(), {static_cast<int>(output.rows)},
+           {left.data, right.data, output.data, static_cast<int>(left.columns),
+            static_cast<int>(right.columns)});
+  }
+
   void MatMul(const ProductInput& input, std::span<const Product> products) override {
     multiplier_.Multiply(input, products);
   }
 
   void GatedMatMul(const ProductInput& input, const Weights& gate, const Weights& up,
-                   Matrix output) override {
-    multiplier_.MultiplyGated(input, gate, up, output);
+                   Activation activation, Matrix output) override {
+    multiplier_.MultiplyGated(input, gate, up, activation, output);
+  }
+
+  void HeadMatMul(ConstMatrix input, const Weights& stack, Matrix output) override {
+    multiplier_.MultiplyHeads(input, stack, output);
   }
 
   void Route(ConstMatrix logits, const RoutingRule& rule, const Routes& routes,
@@ -102,8 +130,19 @@ class StreamBackend final : public CudaBackend {
   }
 
   void SetBatch(Batch batch) override {
-    attention_.SetBatch(batch);
-    decoding_rows_ = attention_.plan().replayable ? batch.size() : 0;
+    bool replayable = std::ranges::all_of(batch, [](const auto& one) { return one.rows == 1; });
+    if (shape_.heads > 0) {
+      attention_.SetBatch(batch);
+      replayable = attention_.plan().replayable;
+    }
+    decoding_rows_ = replayable ? batch.size() : 0;
+    copies_ = Copies(batch) ? 1 : 0;
+  }
+
+  void SetTrail(Batch trail) override {
+    if (shape_.heads > 0 && shape_.trails) attention_.SetTrail(trail);
+    if (shape_.delta_net.value_heads > 0) recurrence_.SetTrail(trail);
+    copies_ |= Copies(trail) ? 2 : 0;
   }
 
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
@@ -114,6 +153,10 @@ class StreamBackend final : public CudaBackend {
   void Attention(ConstMatrix queries, const KvCache& cache, const AttentionScores& scores,
                  Matrix output) override {
     attention_.Attend(queries, cache, scores, output);
+  }
+
+  void RunDeltaNet(const DeltaNet& layer, const DeltaNetInputs& inputs, Matrix output) override {
+    recurrence_.Run(layer, inputs, output);
   }
 
   int64_t PagesRead() const override { return attention_.plan().pages_read; }
@@ -132,7 +175,7 @@ class StreamBackend final : public CudaBackend {
 
   void Replay(absl::FunctionRef<void()> operations) override {
     if (!CanReplay()) return operations();
-    graphs_.Run(2 * decoding_rows_ + (attention_.plan().copies ? 1 : 0), operations);
+    graphs_.Run(4 * decoding_rows_ + copies_, operations);
   }
 
  private:
@@ -150,12 +193,16 @@ class StreamBackend final : public CudaBackend {
   const bool mul_mat_q_;
   Multiplier multiplier_;
   PagedAttention attention_;
+  Recurrence recurrence_;
   Chooser chooser_;
   GraphCache graphs_;
+  WorkspaceShape shape_;
   bool reads_host_ = false;
   int64_t most_moved_rows_ = 0;
   Buffer moved_rows_;
-  size_t decoding_rows_ = 0;  // Of a batch whose attention can be replayed.
+  // A graph's launches depend on these.
+  size_t decoding_rows_ = 0;  // Of a batch that can be replayed.
+  int copies_ = 0;            // A bit for the batch, and one for the trail.
 };
 
 }  // namespace

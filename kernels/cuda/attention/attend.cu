@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "kernels/cuda/attention/item_pages.h"
 #include "kernels/cuda/attention/kernels.h"
 #include "kernels/cuda/attention/page_reader.h"
 #include "kernels/cuda/attention/query_tile.h"
@@ -14,12 +15,6 @@ template <typename Tiling>
 struct BlockMemory {
   typename PageReader<Tiling>::Memory pages;
   typename Totals<Tiling>::Memory totals;
-};
-
-// The positions of an item's first and last queries.
-struct Span {
-  int first;
-  int last;
 };
 
 // Attention of a tile of queries over the pages that `reader` has open.
@@ -109,19 +104,10 @@ template <typename Tiling>
 WEFT_DEVICE void AttendItem(const AttendArguments& a, const WorkItem& listed, int kv_head,
                             PageReader<Tiling>& reader) {
   const WorkItem item = listed;
-  const int group = a.heads.queries / a.heads.kv;
-  const Span positions = {
-      item.first_position + item.first_query / group * item.position_step,
-      item.first_position + (item.first_query + item.queries - 1) / group * item.position_step};
-  const int earlier_pages = Tiling::kWide ? a.round.index * a.round.splits * kSplitPages : 0;
-  if (earlier_pages > 0 && item.partial == kNoPartial) return;
-  const int first_page =
-      Max(earlier_pages + item.first_page, WindowStart(positions.first, a.window) / kPageTokens);
-  const int end_page = Min(earlier_pages + item.end_page, positions.last / kPageTokens + 1);
+  const auto [positions, first_page, end_page] = FindPages(a, item, Tiling::kWide);
   if (first_page >= end_page) return;
 
-  const int32_t* table = reinterpret_cast<const int32_t*>(a.step) + a.step->tables + item.table;
-  reader.Open(table + first_page, end_page - first_page, kv_head);
+  reader.Open(TableOf(a, item) + first_page, end_page - first_page, kv_head);
   if constexpr (Tiling::kWarpsTogether < Tiling::kWarpsInSlice) {
     const int first_warp = Uniform(Warp() / Tiling::kWarpsTogether) * Tiling::kWarpsTogether;
     if (first_warp * kWarpQueries >= item.queries) return reader.PassRun();

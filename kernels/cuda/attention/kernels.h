@@ -12,6 +12,9 @@
 namespace weft::cuda::attention {
 
 inline constexpr int kHeadSizes[] = {64, 80, 96, 128, 256};
+// A latent head's key has this many elements before its value.
+inline constexpr int kLatentKeyOnly = 64;
+inline constexpr int kLatentSizes[] = {128, 512};
 
 struct Heads {
   int queries = 0;
@@ -35,6 +38,7 @@ struct CopyArguments {
 Kernel<CopyArguments> CopyPagesKernel();
 
 // A thread for each two elements of a row: of its queries, and then of its keys and their values.
+// If it stores nothing, only the rotated pairs have threads.
 // Grid: (row, group of threads).
 struct RopeArguments {
   const Destination* destinations;
@@ -59,11 +63,14 @@ struct QuantizeArguments {
   Heads heads;
 };
 Kernel<QuantizeArguments> QuantizeAndStoreKernel();
+// The same for a latent head, of any type. It has one group of threads.
+Kernel<QuantizeArguments> StoreLatentKernel();
 
 // A task is an item for one KV head. Any number of narrow blocks share them out. The wide form is
 // never replayed, and has a block for each.
 struct AttendArguments {
   const StepHeader* step;
+  Form form;
   const WorkItem* items;
   const float* queries;
   const std::byte* cache;
@@ -77,6 +84,7 @@ struct AttendArguments {
   // cap * (2^x - 1) / (2^x + 1) if there is a cap.
   float scale;
   float cap;
+  const float* sinks;
 };
 struct AttendKernel {
   Kernel<AttendArguments> kernel;
@@ -86,6 +94,8 @@ struct AttendKernel {
 };
 // The head size is one of kHeadSizes. Quantized types have the portable kernels on either path.
 AttendKernel FindAttendKernel(Path path, Form form, int head_size, KvType type);
+// The size is one of kLatentSizes. One kernel has both forms.
+AttendKernel FindLatentKernel(Path path, int latent_size, KvType type);
 
 // A thread for each output. Grid: (at least the split rows, group of threads).
 struct MergeArguments {
@@ -95,8 +105,9 @@ struct MergeArguments {
   Round round;
   Partials partials;
   float* output;
-  Heads heads;
+  Heads heads;  // Their size is a value's.
   int window;
+  const float* sinks;
 };
 Kernel<MergeArguments> MergeSplitsKernel();
 

@@ -69,7 +69,8 @@ WEFT_KERNEL(kMergeThreads, 6) MergeSplits(MergeArguments a) {
   while (splits.count > 4) MergeNext<16>(a, element, splits, total, sum);
   if (splits.count > 0) MergeNext<4>(a, element, splits, total, sum);
   if (end == row_end) {
-    a.output[int64_t{row.row} * columns + column] = Output(sum, 1 / total.denominator);
+    a.output[int64_t{row.row} * columns + column] =
+        Output(sum, OutputFactor(total, a.sinks, column / a.heads.size));
   } else {
     const int64_t carry = partial(-1 - a.round.index % kCarries);
     element[carry * a.heads.size] = sum;

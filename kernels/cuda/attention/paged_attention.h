@@ -31,9 +31,11 @@ class PagedAttention {
   // It refuses a head size that has no kernel.
   absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape);
 
-  // Plans and uploads a step for all layers, so it may not be recorded in a graph.
-  void SetBatch(Batch batch);
-  const attention::StepPlan& plan() const { return plan_; }
+  // Each plans and uploads a step for all its layers, so it may not be recorded in a graph. A trail
+  // is replayable if its batch is.
+  void SetBatch(Batch batch) { Plan(batch, false); }
+  void SetTrail(Batch trail) { Plan(trail, true); }
+  const attention::StepPlan& plan() const { return batch_.plan; }
 
   void RopeAndStore(const Rope& rope, Matrix queries, Matrix keys, ConstMatrix values,
                     const KvCache& cache);
@@ -46,14 +48,23 @@ class PagedAttention {
   std::vector<AttentionProbe> Probes() const;
 
  private:
-  template <typename T>
-  T* At(int64_t offset) const {
-    return reinterpret_cast<T*>(workspace_.get() + offset);
-  }
+  // The current step, in the batch's pages or in the trail's.
+  struct Step {
+    template <typename T>
+    const T* At(int64_t offset) const {
+      return reinterpret_cast<const T*>(uploaded + offset);
+    }
 
-  void MergeSplits(attention::Form form, attention::Round round, int window, Matrix output);
-  bool RoundIsBeforeWindow(attention::Round round, int window) const;
-  int AttendBlocks(attention::Form form) const;
+    attention::StepPlan plan;
+    attention::StepLayout layout;
+    std::byte* uploaded = nullptr;
+  };
+
+  void Plan(Batch batch, bool trails);
+  const Step& StepOf(const KvCache& cache) const;
+  void MergeSplits(const Step& step, const attention::AttendArguments& attended);
+  int AttendBlocks(const attention::StepPlan& plan, attention::Form form) const;
+  int value_size() const { return shape_.latent_size > 0 ? shape_.latent_size : shape_.head_size; }
 
   Stream& stream_;
   const Path path_;
@@ -61,12 +72,11 @@ class PagedAttention {
   WorkspaceShape shape_;
   attention::PlanLimits limits_;
   attention::ByForm<Kernel<attention::AttendArguments>> attend_;
-  Buffer workspace_;  // The step's upload, and then the partial results.
+  Buffer workspace_;  // The steps' uploads, and then the partial results.
   attention::Partials partials_ = {};
 
-  // Of the current step.
-  attention::StepPlan plan_;
-  attention::StepLayout layout_;
+  Step batch_;
+  Step trail_;
   std::vector<std::byte> upload_;
 };
 

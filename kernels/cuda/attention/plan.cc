@@ -164,7 +164,7 @@ int PlanSiblings(const PlanLimits& limits, Batch batch, StepPlan& plan) {
       for (const SequenceRows& sequence : siblings) plan.longest_first.push_back(&sequence);
       continue;
     }
-    const bool wide = decodes &&
+    const bool wide = decodes && !limits.trails &&
                       std::ssize(siblings) * GroupOf(limits) > limits.tile_queries[Form::kNarrow] &&
                       SharePages(siblings.front(), siblings.back(), 0, kLeastWideSharedPages);
     AddSiblings(limits, siblings, wide ? Form::kWide : Form::kNarrow,

@@ -25,6 +25,7 @@ struct PlanLimits {
   ByForm<int> least_queries = {};    // A block is no faster with fewer.
   ByForm<int> resident_blocks = {};  // On the whole GPU.
   int partials = 0;                  // The forms run one after the other, so each may use all.
+  bool trails = false;  // Tables begin with stale entries, which may be equal by chance.
 };
 
 struct StepPlan {

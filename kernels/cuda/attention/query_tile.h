@@ -38,6 +38,32 @@ WEFT_DEVICE Query LocateQuery(const Heads& heads, const WorkItem& item, int kv_h
   return {query / group, kv_head * group + query % group, in_tile < item.queries};
 }
 
+// Rounds the lane's query q into `fragments`, whose steps are kStride elements apart, and returns
+// what a dot product of 1 stands for.
+//
+// The scale goes in before rounding, and a power of two brings the largest element to between 2^14
+// and 2^15. Undoing that is exact, so the best key's weight is 1 however large its score.
+template <int kStride, int kSteps>
+WEFT_DEVICE float LoadQuery(int q, const float* query, float scale, Words<4> (&fragments)[kSteps]) {
+  Floats<2> pairs[2 * kSteps];
+  float largest = 0;
+  WEFT_UNROLL
+  for (int i = 0; i < 2 * kSteps; ++i) {
+    pairs[i] = *reinterpret_cast<const Floats<2>*>(query + i / 2 * kStride + i % 2 * 8);
+    largest = fmaxf(largest, fmaxf(fabsf(pairs[i].at[0]), fabsf(pairs[i].at[1])));
+  }
+  largest = ReduceLanes<kQueryLanes>(largest, Largest()) * fabsf(scale);
+  const uint32_t exponent = Max(FloatBits(largest) >> 23 & 0xFF, 15U) - 14;
+  // The last term makes an infinity NaN, which neither the cap nor the exponential can hide.
+  const float inverse = FloatFromBits((254 - exponent) << 23) + largest * 0;
+  WEFT_UNROLL
+  for (int i = 0; i < 2 * kSteps; ++i) {
+    fragments[i / 2].at[i % 2 * 2 + q] =
+        ToHalves(pairs[i].at[0] * scale * inverse, pairs[i].at[1] * scale * inverse);
+  }
+  return FloatFromBits(exponent << 23);
+}
+
 template <typename Tiling>
 class QueryTile {
   static constexpr int kSteps = Tiling::kHeadSize / 16;
@@ -52,7 +78,8 @@ class QueryTile {
       const Query query = LocateQuery<Tiling>(a.heads, item, kv_head, q);
       const int64_t index = int64_t{item.first_row + query.row} * a.heads.queries + query.head;
       positions_[q] = item.first_position + query.row * item.position_step - FirstColumn();
-      Load(q, a.queries + index * Tiling::kHeadSize + FirstColumn(), a.scale);
+      units_[q] = LoadQuery<16>(q, a.queries + index * Tiling::kHeadSize + FirstColumn(), a.scale,
+                                fragments_);
     }
   }
 
@@ -60,9 +87,7 @@ class QueryTile {
 
   WEFT_DEVICE void Cap(Scores& scores, float cap) const {
     WEFT_UNROLL
-    for (int i = 0; i < kScores; ++i) {
-      scores[i] = fmaf(Reciprocal(1 + Exp2(scores[i] * units_[QueryOfSum(i)])), -2 * cap, cap);
-    }
+    for (int i = 0; i < kScores; ++i) scores[i] = Capped(scores[i] * units_[QueryOfSum(i)], cap);
   }
 
   // It replaces scores, so that a NaN among the keys that a query does not see is harmless.
@@ -98,28 +123,6 @@ class QueryTile {
   }
 
  private:
-  // The scale goes in before rounding, and a power of two brings the largest element to between
-  // 2^14 and 2^15. Undoing that is exact, so the best key's weight is 1 however large its score.
-  WEFT_DEVICE void Load(int q, const float* query, float scale) {
-    Floats<2> pairs[2 * kSteps];
-    float largest = 0;
-    WEFT_UNROLL
-    for (int i = 0; i < 2 * kSteps; ++i) {
-      pairs[i] = *reinterpret_cast<const Floats<2>*>(query + ColumnOfSum(4 * i));
-      largest = fmaxf(largest, fmaxf(fabsf(pairs[i].at[0]), fabsf(pairs[i].at[1])));
-    }
-    largest = ReduceLanes<kQueryLanes>(largest, Largest()) * fabsf(scale);
-    const uint32_t exponent = Max(FloatBits(largest) >> 23 & 0xFF, 15U) - 14;
-    units_[q] = FloatFromBits(exponent << 23);
-    // The last term makes an infinity NaN, which neither the cap nor the exponential can hide.
-    const float inverse = FloatFromBits((254 - exponent) << 23) + largest * 0;
-    WEFT_UNROLL
-    for (int i = 0; i < 2 * kSteps; ++i) {
-      fragments_[i / 2].at[i % 2 * 2 + q] =
-          ToHalves(pairs[i].at[0] * scale * inverse, pairs[i].at[1] * scale * inverse);
-    }
-  }
-
   Fragments fragments_;
   float units_[kLaneQueries];    // What a dot product of 1 stands for.
   int positions_[kLaneQueries];  // Less the lane's first column.

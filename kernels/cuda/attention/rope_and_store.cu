@@ -61,10 +61,12 @@ WEFT_KERNEL(kRopeThreads) RopeAndStore(RopeArguments a) {
   const int size = a.heads.size;
   const int64_t row = BlockIndex().x;
   const uint32_t in_row = BlockIndex().y * kRopeThreads + ThreadIndex();
-  const int head = static_cast<int>(in_row / (size / 2));
-  const int pair = static_cast<int>(in_row % (size / 2));
+  const int head_threads = a.cache != nullptr ? size / 2 : a.pairs;
+  const int head = static_cast<int>(in_row / head_threads);
+  const int pair = static_cast<int>(in_row % head_threads);
   const int kv_head = head - a.heads.queries;
   const bool is_key = kv_head >= 0;
+  const bool stores = is_key && a.cache != nullptr;
   const auto [first, second] = ElementsOf(a, pair);
   const int64_t offset =
       (is_key ? row * a.heads.kv + kv_head : row * a.heads.queries + head) * size;
@@ -75,8 +77,8 @@ WEFT_KERNEL(kRopeThreads) RopeAndStore(RopeArguments a) {
 
   float x = source[first];
   float y = source[second];
-  const float first_value = is_key ? a.values[offset + first] : 0;
-  const float second_value = is_key ? a.values[offset + second] : 0;
+  const float first_value = stores ? a.values[offset + first] : 0;
+  const float second_value = stores ? a.values[offset + second] : 0;
   if (pair < a.pairs) {
     const float* angles = a.angles + row * 2 * a.pairs;
     const float cosine = angles[pair];
@@ -85,7 +87,7 @@ WEFT_KERNEL(kRopeThreads) RopeAndStore(RopeArguments a) {
     source[second] = y = y * cosine + x * sine;
     source[first] = x = rotated_x;
   }
-  if (!is_key || a.cache == nullptr) return;
+  if (!stores) return;
 
   std::byte* keys = a.cache + KeysOffset(to.page, kv_head, a.heads.kv, TileBytes(size));
   Store(x, first_value, size, keys + ElementOffset(size, to.slot, first));

@@ -3,7 +3,7 @@
 
 #include <cfloat>
 
-#include "kernels/cuda/device/primitives.h"
+#include "kernels/cuda/device/logistic.h"
 
 namespace weft::cuda::attention {
 
@@ -32,8 +32,19 @@ class Merge {
   float add_;
 };
 
+// What turns a finished softmax's sums into outputs.
+WEFT_DEVICE float OutputFactor(const Normalizer& total, const float* sinks, int head) {
+  const float sunk = sinks != nullptr ? Exp2(fmaf(sinks[head], kLog2OfE, -total.maximum)) : 0;
+  return 1 / (total.denominator + sunk);
+}
+
 // Adding 0 drops the sign of a zero, which is all that a masked value could have changed.
 WEFT_DEVICE float Output(float sum, float factor) { return fmaf(sum, factor, 0); }
+
+// The score that stands for x, as AttendArguments has it.
+WEFT_DEVICE float Capped(float x, float cap) {
+  return fmaf(Reciprocal(1 + Exp2(x)), -2 * cap, cap);
+}
 
 // The first position that a query at `position` sees.
 WEFT_DEVICE int WindowStart(int position, int window) { return Max(position - (window - 1), 0); }

@@ -55,7 +55,7 @@ class Totals {
       const int64_t index = row * a.heads.queries + query.head;
       const int element = first_element_ + FirstColumn();
       float* to = (whole ? a.output : a.partials.sums) + index * Tiling::kHeadSize + element;
-      const float factor = whole ? 1 / normalizers_[q].denominator : 1;
+      const float factor = whole ? OutputFactor(normalizers_[q], a.sinks, query.head) : 1;
       WEFT_UNROLL
       for (int i = 0; i < kSums; i += 4) {
         *reinterpret_cast<Floats<2>*>(to + ColumnOfSum(i)) = {

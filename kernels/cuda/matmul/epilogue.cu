@@ -46,7 +46,7 @@ WEFT_KERNEL(kCombineThreads) CombineSums(CombineArguments a) {
     float& output = operand.output[token * operand.rows + row];
     output = operand.combine == Combine::kStore ? value
              : operand.combine == Combine::kAdd ? value + output
-                                                : Gated(output, value);
+                                                : Gated(operand.gate, output, value);
   }
 }
 

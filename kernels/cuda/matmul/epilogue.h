@@ -1,6 +1,7 @@
 // From the sums of segments to the output. Every form ends here, so they round alike.
 #pragma once
 
+#include "kernels/cuda/device/logistic.h"
 #include "kernels/cuda/matmul/work.h"
 
 namespace weft::cuda::matmul {
@@ -17,7 +18,8 @@ struct alignas(8) TokenTerm {
 
 // The factor is a power of two, so taking in the product's scale does not round it.
 WEFT_DEVICE RowTerm TermOf(const Operand& operand, int stack_row, int own_row) {
-  const float bias = operand.bias != nullptr && own_row < operand.rows ? operand.bias[own_row] : 0;
+  const bool counts = static_cast<uint32_t>(own_row) < static_cast<uint32_t>(operand.rows);
+  const float bias = operand.bias != nullptr && counts ? operand.bias[stack_row] : 0;
   return {operand.row_factors[stack_row] * operand.scale, bias * operand.scale};
 }
 
@@ -39,9 +41,12 @@ WEFT_DEVICE float Scaled(float sum, float token_factor, RowTerm row) {
   return sum * token_factor * row.factor + row.bias;
 }
 
-WEFT_DEVICE float Gated(float gate, float value) {
-  constexpr float kLog2OfE = 1.44269504F;
-  return gate * Reciprocal(1 + Exp2(-kLog2OfE * gate)) * value;
+WEFT_DEVICE float Gated(const Gate& rule, float gate, float value) {
+  const float g = fminf(gate, rule.limit);
+  const float u = fmaxf(fminf(value, rule.limit), -rule.limit) + rule.shift;
+  const float gated = g * Logistic(g * fmaf(rule.cubic * g, g, rule.linear)) * u;
+  // What is not finite must not be capped away.
+  return fmaf(gate, 0, fmaf(value, 0, gated));
 }
 
 // A block's sums as the tensor cores leave them, [segment][strip][octet][lane]. Lane 4 g + t has
@@ -114,7 +119,7 @@ class Epilogue {
     Values(strip, first_octet, values);
     if (operand.combine == Combine::kGate) {
       WEFT_UNROLL
-      for (int i = 0; i < kCount; ++i) values[i] = Gated(earlier[i], values[i]);
+      for (int i = 0; i < kCount; ++i) values[i] = Gated(operand.gate, earlier[i], values[i]);
     } else {
       WEFT_UNROLL
       for (int i = 0; i < kCount; ++i) values[i] += earlier[i];

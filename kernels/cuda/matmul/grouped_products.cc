@@ -14,14 +14,25 @@ absl::StatusOr<int64_t> GroupedProducts::ReserveWorkspace(const WorkspaceShape& 
   }
   shape_ = shape;
   const int64_t choices = shape.rows * shape.used_experts;
-  most_slots_ = MostRoutedSlots(card_.path, choices, shape.experts);
+  const int64_t routed = MostRoutedSlots(card_.path, choices, shape.experts);
+  int64_t of_heads = 0;
+  if (shape.latent_size > 0 && shape.heads > 0) {
+    const int64_t tokens = std::min(shape.rows, HeadPassTokens(card_.path, shape.heads));
+    of_heads = GroupHeads(card_.path, tokens, shape.heads).slots();
+  }
+  most_slots_ = std::max(routed, of_heads);
+  most_chunks_ = std::max(routed * DepthOf(shape.expert_columns).chunks,
+                          of_heads * DepthOf(shape.head_size).chunks);
+  if (most_slots_ == 0) return 0;
+
   const int64_t groups = most_slots_ / kOctet;
   const int64_t bucket_bytes = groups * sizeof(Group) + (choices + most_slots_) * sizeof(int32_t);
   WEFT_ASSIGN_OR_RETURN(bucket_memory_, stream_.Allocate(bucket_bytes));
   buckets_.groups = reinterpret_cast<Group*>(bucket_memory_.get());
   buckets_.slot_of_choice = reinterpret_cast<int32_t*>(buckets_.groups + groups);
   buckets_.choice_of_slot = buckets_.slot_of_choice + choices;
-  band_bytes_ = BandBytes(most_slots_, shape.expert_columns);
+  if (shape.experts == 0) return bucket_bytes;
+  band_bytes_ = BandBytes(routed, shape.expert_columns);
   WEFT_ASSIGN_OR_RETURN(band_, stream_.Allocate(band_bytes_));
   return bucket_bytes + band_bytes_;
 }
@@ -44,6 +55,15 @@ Assignment GroupedProducts::Assign(const Routes& routes, const ExpertWeights& ex
   Launch(stream_, card_.path, SortKernel(choices.experts), {},
          {choices, buckets_, assignment.grouping.groups, assignment.grouping.group_tokens});
   return assignment;
+}
+
+Assignment GroupedProducts::AssignHeads(int64_t tokens, int heads) const {
+  WEFT_CHECK(shape_.latent_size > 0 && heads == shape_.heads);
+  return {.grouping = GroupHeads(card_.path, tokens, heads),
+          .rows = static_cast<int>(tokens * heads),
+          .used = heads,
+          .buckets = buckets_,
+          .heads = heads};
 }
 
 // The host does not know how many groups have tokens, so it splits no tile.

@@ -1,5 +1,5 @@
-// Products in which each row meets its own expert of a stack. The host never learns which, so the
-// launches depend only on the counts.
+// Products in which each row meets its own matrix of a stack: its expert's or its head's. The host
+// never learns which expert, so the launches depend only on the counts.
 #pragma once
 
 #include <cstdint>
@@ -14,12 +14,15 @@ class GroupedProducts {
  public:
   GroupedProducts(Stream& stream, const Card& card) : stream_(stream), card_(card) {}
 
-  // The shape has experts. It returns the size, without the `most_slots()` that inputs need.
+  // It returns the size, without the slots and their chunks that inputs need.
   absl::StatusOr<int64_t> ReserveWorkspace(const WorkspaceShape& shape);
   int64_t most_slots() const { return most_slots_; }
+  int64_t most_chunks() const { return most_chunks_; }
 
-  // It serves until the next call.
+  // Each serves until the next call of either.
   Assignment Assign(const Routes& routes, const ExpertWeights& experts);
+  // For at most HeadPassTokens.
+  Assignment AssignHeads(int64_t tokens, int heads) const;
   // One term, or a pair.
   void Multiply(const Prepared& input, std::span<const Term> terms, bool paired);
 
@@ -30,6 +33,7 @@ class GroupedProducts {
   const Card card_;
   WorkspaceShape shape_;
   int64_t most_slots_ = 0;
+  int64_t most_chunks_ = 0;
   Buffer bucket_memory_;
   Buckets buckets_ = {};
   int64_t band_bytes_ = 0;

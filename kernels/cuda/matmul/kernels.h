@@ -57,6 +57,7 @@ struct PrepareArguments {
   const float* norm_weight;
   Buckets buckets;
   Choices unsorted;  // If it has ids, this launch fills the buckets.
+  int heads;         // Likewise if there are any. The rows are then each token's heads.
   Activations activations;
   int columns;
   int chunks;
@@ -68,19 +69,29 @@ Kernel<PrepareArguments> PrepareKernel(int chunks);
 enum class Combine {
   kStore,
   kAdd,   // output += value.
-  kGate,  // output = silu(output) * value.
+  kGate,  // output = Gated(output, value).
+};
+
+// Every Activation is g * sigmoid(g * (linear + cubic * g^2)) * (u + shift), after capping g and
+// |u| at `limit`. So no kernel has code for each.
+struct Gate {
+  float linear;
+  float cubic;
+  float shift;
+  float limit;
 };
 
 struct Operand {
   const std::byte* strips;
   const float* row_factors;
-  const float* bias;
+  const float* bias;  // For each row of the stack.
   float* output;
   float scale;
   int rows;         // Of one expert.
   int first_strip;  // Where its first is among the launch's: before them, if the launch skips some.
   int first_held;   // Which of the stack's strips `strips` begins with.
   Combine combine;
+  Gate gate;
 };
 
 inline constexpr int kMostOperands = 3;

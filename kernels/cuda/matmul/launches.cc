@@ -28,6 +28,13 @@ int StripsOf(const Operand& operand, int experts) {
   return DivideRoundingUp(operand.rows, kStripRows) + (straddles ? 1 : 0);
 }
 
+Gate GateOf(Activation activation) {
+  if (activation == Activation::kClampedSilu) return {kClampedSlope, 0, 1, kClampedLimit};
+  constexpr float kNoLimit = std::numeric_limits<float>::infinity();
+  if (activation == Activation::kGelu) return {kGeluLinear, kGeluCubic, 0, kNoLimit};
+  return {1, 0, 0, kNoLimit};
+}
+
 }  // namespace
 
 absl::StatusOr<int64_t> Slots::Reserve(Stream& stream, int64_t most_slots, int64_t most_chunks) {
@@ -56,6 +63,7 @@ Prepared Prepare(Stream& stream, Path path, const ProductInput& input, const Ass
           .norm_weight = input.norm_weight,
           .buckets = assignment.buckets,
           .unsorted = assignment.unsorted,
+          .heads = assignment.heads,
           .activations = activations,
           .columns = static_cast<int>(rows.columns),
           .chunks = chunks,
@@ -73,7 +81,8 @@ Operand OperandOf(const Term& term, const Prepared& input) {
           .output = term.output.data,
           .scale = term.scale,
           .rows = static_cast<int>(term.output.columns),
-          .combine = term.combine};
+          .combine = term.combine,
+          .gate = GateOf(term.activation)};
 }
 
 ProductLaunch::ProductLaunch(const Prepared& input, std::span<const Term> terms, bool paired)

@@ -31,6 +31,7 @@ struct Assignment {
   int used = 1;  // Rows for each token.
   Buckets buckets = {};
   Choices unsorted = {};
+  int heads = 0;  // If there are any, row i meets matrix i % heads.
 };
 
 // It serves until its slots are prepared again.
@@ -50,6 +51,7 @@ struct Term {
   const float* bias = nullptr;
   Combine combine = Combine::kStore;
   float scale = 1;
+  Activation activation = Activation::kSilu;
 };
 
 Operand OperandOf(const Term& term, const Prepared& input);

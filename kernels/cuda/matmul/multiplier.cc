@@ -50,9 +50,11 @@ struct Multiplier::State {
   }
 
   // Gates of another type pass through the output, which keeps their bits.
-  void MultiplyGated(const Prepared& input, const Weights& gate, const Weights& up, Matrix output) {
-    const Term terms[] = {{&gate, output}, {&up, output, nullptr, Combine::kGate}};
-    if (CanShareLaunch(gate, up)) return Multiply(input, terms, /*paired=*/true);
+  void MultiplyGated(const Prepared& input, const Term& gate, Term up, Activation activation) {
+    up.combine = Combine::kGate;
+    up.activation = activation;
+    const Term terms[] = {gate, up};
+    if (CanShareLaunch(*gate.weights, *up.weights)) return Multiply(input, terms, /*paired=*/true);
     for (const Term& term : terms) Multiply(input, {&term, 1});
   }
 
@@ -75,14 +77,11 @@ Multiplier::~Multiplier() = default;
 
 absl::StatusOr<int64_t> Multiplier::ReserveWorkspace(const WorkspaceShape& shape) {
   State& state = *state_;
-  int64_t bytes = 0;
-  if (shape.experts > 0) {
-    WEFT_ASSIGN_OR_RETURN(bytes, state.grouped.ReserveWorkspace(shape));
-  }
+  WEFT_ASSIGN_OR_RETURN(int64_t bytes, state.grouped.ReserveWorkspace(shape));
   const int64_t dense = matmul::GroupDense(state.card.path, shape.rows).slots();
   const int64_t routed = state.grouped.most_slots();
-  const int64_t chunks = std::max(dense * matmul::DepthOf(shape.input_columns).chunks,
-                                  routed * matmul::DepthOf(shape.expert_columns).chunks);
+  const int64_t chunks =
+      std::max(dense * matmul::DepthOf(shape.input_columns).chunks, state.grouped.most_chunks());
   WEFT_ASSIGN_OR_RETURN(const int64_t slot_bytes,
                         state.slots.Reserve(state.stream, std::max(dense, routed), chunks));
   bytes += slot_bytes;
@@ -116,8 +115,23 @@ void Multiplier::Multiply(const ProductInput& input, std::span<const Product> pr
 }
 
 void Multiplier::MultiplyGated(const ProductInput& input, const Weights& gate, const Weights& up,
-                               Matrix output) {
-  if (output.rows > 0) state_->MultiplyGated(state_->PrepareDense(input), gate, up, output);
+                               Activation activation, Matrix output) {
+  if (output.rows == 0) return;
+  state_->MultiplyGated(state_->PrepareDense(input), {&gate, output}, {&up, output}, activation);
+}
+
+void Multiplier::MultiplyHeads(ConstMatrix input, const Weights& stack, Matrix output) {
+  State& state = *state_;
+  const WeightShape& shape = stack.shape;
+  const int64_t most_tokens = matmul::HeadPassTokens(state.card.path, shape.matrices);
+  for (int64_t first = 0; first < input.rows; first += most_tokens) {
+    const int64_t tokens = std::min(most_tokens, input.rows - first);
+    const Prepared parts =
+        Prepare(state.stream, state.card.path, {input.Rows(first, tokens).Reshaped(shape.columns)},
+                state.grouped.AssignHeads(tokens, shape.matrices), state.slots);
+    const Term term = {&stack, output.Rows(first, tokens).Reshaped(shape.rows)};
+    state.Multiply(parts, {&term, 1});
+  }
 }
 
 void Multiplier::RunExperts(ConstMatrix input, const Routes& routes, const ExpertWeights& experts,
@@ -129,8 +143,9 @@ void Multiplier::RunExperts(ConstMatrix input, const Routes& routes, const Exper
     return Prepare(state.stream, state.card.path, {rows}, assignment, state.slots);
   };
   WEFT_CHECK(input.rows == routes.tokens);
-  state.MultiplyGated(prepare(input), experts.gate, experts.up, inner);
-  const Term down = {&experts.down, outputs};
+  state.MultiplyGated(prepare(input), {&experts.gate, inner, experts.gate_biases},
+                      {&experts.up, inner, experts.up_biases}, experts.activation);
+  const Term down = {&experts.down, outputs, experts.down_biases};
   state.Multiply(prepare(inner), {&down, 1});
 }
 

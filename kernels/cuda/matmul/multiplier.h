@@ -35,9 +35,10 @@ class Multiplier {
 
   void Multiply(const ProductInput& input, std::span<const Product> products);
   void MultiplyGated(const ProductInput& input, const Weights& gate, const Weights& up,
-                     Matrix output);
+                     Activation activation, Matrix output);
 
-  // It always uses mul_mat_q.
+  // These always use mul_mat_q.
+  void MultiplyHeads(ConstMatrix input, const Weights& stack, Matrix output);
   void RunExperts(ConstMatrix input, const Routes& routes, const ExpertWeights& experts,
                   Matrix inner, Matrix outputs);
 

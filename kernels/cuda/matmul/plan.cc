@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kMostPartialBytes = 36 * kMiB;
 // It takes a millisecond to cross a bus, beside which its two launches are nothing.
 constexpr int64_t kMostBandRoom = 32 * kMiB;
+// Enough for a tile on every multiprocessor, and few enough to stay in L2.
+constexpr int kHeadPassSlots = 16384;
 
 // What a split costs, in the time that a block takes over a chunk: a segment's sums going through
 // L2 and back, and one more kernel. They are estimates from an H100's bandwidth and latency.
@@ -78,6 +80,16 @@ Grouping GroupRouted(Path path, int64_t tokens, int used, int experts, int held)
 int64_t MostRoutedSlots(Path path, int64_t choices, int experts) {
   const int64_t chosen = std::min<int64_t>(experts, choices);
   return choices + std::clamp(4 * choices, chosen * kOctet, chosen * MostBlockTokens(path));
+}
+
+int64_t HeadPassTokens(Path path, int heads) {
+  const int64_t group_tokens = MostBlockTokens(path);
+  return std::max<int64_t>(kHeadPassSlots / heads / group_tokens, 1) * group_tokens;
+}
+
+Grouping GroupHeads(Path path, int64_t tokens, int heads) {
+  const Grouping each = GroupDense(path, tokens);
+  return {each.group_tokens, heads * each.groups};
 }
 
 // A small shape gets no more than its activations do. No type is larger than their f16.

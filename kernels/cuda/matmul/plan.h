@@ -28,6 +28,10 @@ Grouping GroupRouted(Path path, int64_t tokens, int used, int experts, int held)
 // A bound on its slots, for any counts up to these.
 int64_t MostRoutedSlots(Path path, int64_t choices, int experts);
 
+// The tokens of one launch in which each of `heads` has its own matrix.
+int64_t HeadPassTokens(Path path, int heads);
+Grouping GroupHeads(Path path, int64_t tokens, int heads);
+
 // As much of a stack in host memory as is on the device at once: whole experts, or tiles of one.
 struct Band {
   int experts = 0;

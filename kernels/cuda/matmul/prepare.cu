@@ -83,6 +83,9 @@ WEFT_DEVICE void StorePiece(const PrepareArguments& a, int slot, int piece,
 
 WEFT_DEVICE int FindSlot(const PrepareArguments& a, int row) {
   if (a.unsorted.ids != nullptr) return SortAlone(a.unsorted, a.buckets, row);
+  if (a.heads > 0) {
+    return SortHead(a.heads, GridSize().x, a.activations.group_tokens, a.buckets, row);
+  }
   return a.buckets.groups != nullptr ? a.buckets.slot_of_choice[row] : row;
 }
 

@@ -30,4 +30,21 @@ WEFT_DEVICE int SortAlone(const Choices& choices, const Buckets& buckets, int ch
   return slot;
 }
 
+// The same for row `choice` of `choices`, which are each token's heads. A head's groups are its
+// own.
+WEFT_DEVICE int SortHead(int heads, int choices, int group_tokens, const Buckets& buckets,
+                         int choice) {
+  const int tokens = choices / heads;
+  const int token = choice / heads;
+  const int head = choice % heads;
+  const int slot = head * ((tokens + group_tokens - 1) & -group_tokens) + token;
+  if (ThreadIndex() == 0) {
+    buckets.choice_of_slot[slot] = choice;
+    if (token % group_tokens == 0) {
+      buckets.groups[slot / group_tokens] = {head, Min(tokens - token, group_tokens)};
+    }
+  }
+  return slot;
+}
+
 }  // namespace weft::cuda::matmul

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/runtime/kernel.h"
+#include "kernels/experts.h"
 
 namespace weft::cuda {
 
@@ -13,8 +14,7 @@ struct RouteArguments {
   float* weights;
   uint32_t* counts;
   int experts;
-  int used;
-  bool renormalize;
+  RoutingRule rule;
 };
 Kernel<RouteArguments> RouteKernel(int experts);
 

@@ -10,9 +10,8 @@ void Route(Stream& stream, Path path, ConstMatrix logits, const RoutingRule& rul
            const Routes& routes, uint32_t* counts) {
   if (logits.rows == 0) return;
   const int experts = static_cast<int>(logits.columns);
-  Launch(
-      stream, path, RouteKernel(experts), {static_cast<int>(logits.rows)},
-      {logits.data, routes.experts, routes.weights, counts, experts, rule.used, rule.renormalize});
+  Launch(stream, path, RouteKernel(experts), {static_cast<int>(logits.rows)},
+         {logits.data, routes.experts, routes.weights, counts, experts, rule});
 }
 
 void Mix(Stream& stream, Path path, const Mixture& mixture, Matrix residual) {

@@ -84,7 +84,7 @@ Outcome ReplayProducts(Backend& backend, TensorType type) {
   backend.SetBatch(decoding);
   for (int step = 0; step < 2; ++step) {
     backend.Replay([&] {
-      backend.GatedMatMul({input}, first, second, inner);
+      backend.GatedMatMul({input}, first, second, Activation::kGelu, inner);
       backend.MatMul({inner},
                      {{Product{&first, output.Rows(0, 1)}, Product{&second, output.Rows(1, 1)},
                        Product{&first, output.Rows(2, 1), nullptr, true}}});
@@ -108,6 +108,10 @@ Outcome RunSomeExperts(Backend& backend, TensorType type, Residence residence, i
   WEFT_ASSIGN_OR_RETURN(experts.up, operands.RandomWeights({type, kWidth, kWidth, 3, residence}));
   WEFT_ASSIGN_OR_RETURN(experts.down,
                         operands.RandomWeights({TensorType::kF16, kOutputs, kWidth, 3, residence}));
+  WEFT_ASSIGN_OR_RETURN(const Matrix biases, operands.Normal(3, int64_t{3} * kWidth));
+  experts.gate_biases = biases.Row(0);
+  experts.up_biases = biases.Row(1);
+  experts.down_biases = biases.Row(2);
   std::vector<int32_t> choices(int64_t{tokens} * kUsedExperts);
   for (int i = 0; i < std::ssize(choices); ++i) choices[i] = (3 * i + 2) % kExercisedExperts;
   WEFT_ASSIGN_OR_RETURN(const Routes routes, operands.RoutesTo(choices, kUsedExperts));
@@ -118,10 +122,22 @@ Outcome RunSomeExperts(Backend& backend, TensorType type, Residence residence, i
   return operands.Read(outputs);
 }
 
+Outcome MultiplyHeads(Backend& backend, int heads, int tokens) {
+  constexpr int64_t kInputs = 64;
+  constexpr int64_t kOutputs = 24;
+  Operands operands(backend);
+  WEFT_ASSIGN_OR_RETURN(const Weights stack,
+                        operands.RandomWeights({TensorType::kF16, kOutputs, kInputs, heads}));
+  WEFT_ASSIGN_OR_RETURN(const Matrix input, operands.Normal(tokens, heads * kInputs));
+  WEFT_ASSIGN_OR_RETURN(const Matrix output, operands.Normal(tokens, heads * kOutputs));
+  backend.HeadMatMul(input, stack, output);
+  return operands.Read(output);
+}
+
 Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const AttentionProbe& probe) {
   const int64_t positions = probe.first_position + probe.rows;
   const int64_t width = int64_t{shape.heads} * shape.head_size;
-  KvCache cache = {nullptr, shape.kv_heads, shape.head_size, shape.kv_type};
+  KvCache cache = {nullptr, shape.kv_heads, shape.head_size, shape.kv_type, shape.latent_size};
   WEFT_ASSIGN_OR_RETURN(const Buffer memory,
                         backend.Allocate((shape.pages + 1) * cache.page_bytes()));
   cache.data = memory.get();
@@ -134,7 +150,9 @@ Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const Attentio
                         operands.Normal(positions, cache.kv_heads * cache.head_size));
   WEFT_ASSIGN_OR_RETURN(const Matrix values, operands.Normal(positions, keys.columns));
   WEFT_ASSIGN_OR_RETURN(const Matrix angles, operands.Normal(positions, cache.head_size, 0.5F));
-  WEFT_ASSIGN_OR_RETURN(const Matrix output, operands.Normal(probe.rows, width));
+  WEFT_ASSIGN_OR_RETURN(const Matrix output,
+                        operands.Normal(probe.rows, int64_t{shape.heads} * cache.value_size()));
+  WEFT_ASSIGN_OR_RETURN(const Matrix sinks, operands.Normal(1, shape.heads, 4));
   const SequenceRows stored[] = {{0, positions, 0, pages}};
   backend.SetBatch(stored);
   backend.RopeAndStore({RopePairing::kHalves, angles}, queries, keys, values, cache);
@@ -146,9 +164,45 @@ Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const Attentio
   const SequenceRows attending[] = {{0, probe.rows, probe.first_position, pages}};
   backend.SetBatch(attending);
   backend.Replay([&] {
-    backend.Attention(queries.Rows(probe.first_position, probe.rows), cache,
-                      {.scale = 1 / std::sqrt(static_cast<float>(cache.head_size))}, output);
+    backend.Attention(
+        queries.Rows(probe.first_position, probe.rows), cache,
+        {.scale = 1 / std::sqrt(static_cast<float>(cache.head_size)), .sinks = sinks.data}, output);
   });
+  return operands.Read(output);
+}
+
+// A prompt that ends in a draft. Then a graph, in which it and a fork each accept some of that.
+Outcome RunDeltaNetTwice(Backend& backend, const DeltaNetShape& shape) {
+  constexpr int kPrompt = 22;
+  constexpr int kRows = kPrompt + 2;
+  const int64_t keys = int64_t{shape.key_heads} * shape.head_size;
+  const int64_t values = int64_t{shape.value_heads} * shape.head_size;
+  Operands operands(backend);
+  WEFT_ASSIGN_OR_RETURN(const Buffer states, backend.Allocate(2 * shape.state_bytes()));
+  WEFT_ASSIGN_OR_RETURN(const Matrix taps, operands.Normal(shape.taps, shape.channels()));
+  WEFT_ASSIGN_OR_RETURN(const float* const rates,
+                        operands.Copy(std::vector(shape.value_heads, -0.1F)));
+  WEFT_ASSIGN_OR_RETURN(const Matrix of_keys, operands.Normal(kRows + 1, keys));
+  WEFT_ASSIGN_OR_RETURN(const Matrix of_values, operands.Normal(kRows, values));
+  WEFT_ASSIGN_OR_RETURN(const Matrix gates, operands.Normal(kRows + 1, shape.value_heads));
+  WEFT_ASSIGN_OR_RETURN(const Matrix output, operands.Normal(kRows, values));
+  const auto step = [&](Batch trail, int64_t first, int64_t rows) {
+    backend.SetBatch(trail);
+    backend.SetTrail(trail);
+    backend.Replay([&] {
+      backend.RunDeltaNet(
+          {shape, taps.data, gates.data, rates, 1e-6F, states.get()},
+          {of_keys.Rows(first, rows), of_keys.Rows(first + 1, rows), of_values.Rows(first, rows),
+           gates.Rows(first, rows), gates.Rows(first + 1, rows)},
+          output.Rows(first, rows));
+    });
+  };
+  const int32_t ids[] = {0, 1};
+  const SequenceRows prompt[] = {{0, kPrompt, 0, {&ids[0], 1}, kNoPage, 3}};
+  const SequenceRows forks[] = {{0, 1, kPrompt - 1, {&ids[0], 1}, kNoPage, 0, 2},
+                                {1, 1, kPrompt - 2, {&ids[1], 1}, ids[0], 0, 1}};
+  step(prompt, 0, kPrompt);
+  step(forks, kPrompt, 2);
   return operands.Read(output);
 }
 
@@ -164,24 +218,41 @@ Outcome NormAndGather(Backend& backend) {
   return operands.Read(output);
 }
 
+Outcome ApplyAndJoin(Backend& backend) {
+  Operands operands(backend);
+  WEFT_ASSIGN_OR_RETURN(const Matrix operand, operands.Normal(4, kExercisedColumns));
+  WEFT_ASSIGN_OR_RETURN(const Matrix target, operands.Normal(4, kExercisedColumns));
+  WEFT_ASSIGN_OR_RETURN(const Matrix output, operands.Normal(4, int64_t{2} * kExercisedColumns));
+  int64_t row = 0;
+  for (const Elementwise operation :
+       {Elementwise::kAdd, Elementwise::kSigmoidGate, Elementwise::kSiluGate, Elementwise::kTanh}) {
+    backend.Apply(operation, operand.Rows(row, 1), 0.7F, target.Rows(row, 1));
+    ++row;
+  }
+  backend.JoinRows(operand, target, output);
+  return operands.Read(output);
+}
+
 // Any wrong id or count differs from the right one by more than the tolerance.
-Outcome RouteAndMix(Backend& backend) {
+Outcome RouteAndMix(Backend& backend, bool by_merit) {
   constexpr int kTokens = 3;
+  constexpr int kRoutedExperts = 6;
   constexpr int kChoices = kTokens * kUsedExperts;
   Operands operands(backend);
-  WEFT_ASSIGN_OR_RETURN(const Matrix logits, operands.Normal(kTokens, kExercisedExperts));
+  WEFT_ASSIGN_OR_RETURN(const Matrix logits, operands.Normal(kTokens, kRoutedExperts));
   WEFT_ASSIGN_OR_RETURN(const Routes routes,
                         operands.RoutesTo(std::vector<int32_t>(kChoices), kUsedExperts));
   WEFT_ASSIGN_OR_RETURN(uint32_t* const counts,
-                        operands.Copy(std::vector<uint32_t>(kExercisedExperts)));
+                        operands.Copy(std::vector<uint32_t>(kRoutedExperts)));
   WEFT_ASSIGN_OR_RETURN(const Matrix outputs, operands.Normal(kChoices, kExercisedColumns));
   WEFT_ASSIGN_OR_RETURN(const Matrix shared, operands.Normal(kTokens, kExercisedColumns));
   WEFT_ASSIGN_OR_RETURN(const Matrix residual, operands.Normal(kTokens, kExercisedColumns));
-  backend.Route(logits, {kUsedExperts}, routes, counts);
+  const RoutingRule rule = {kUsedExperts, true, true, shared.data, 3, 2, 2.5F};
+  backend.Route(logits, by_merit ? rule : RoutingRule{kUsedExperts}, routes, counts);
   backend.ScatterRows(shared, {{5, 0, 2}}, outputs);
   backend.MixExperts({routes, outputs, shared, logits.data, 0.5F}, residual);
   WEFT_ASSIGN_OR_RETURN(std::vector<float> outcome, operands.Read(residual));
-  std::vector<int32_t> integers(kChoices + kExercisedExperts);
+  std::vector<int32_t> integers(kChoices + kRoutedExperts);
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(integers));
   WEFT_RETURN_IF_ERROR(backend.Download(routes.experts, bytes.first(kChoices * sizeof(int32_t))));
   WEFT_RETURN_IF_ERROR(backend.Download(counts, bytes.subspan(kChoices * sizeof(int32_t))));
@@ -211,12 +282,16 @@ Outcome ChooseThrice(Backend& backend) {
   return outcome;
 }
 
-// The model's grouping of heads, but few of them.
+// The model's grouping of heads, but few of them. A latent head's group is large, and is cut too.
 WorkspaceShape SmallShape(const KernelNeeds& needs) {
   const int kv_heads = std::min(needs.kv_heads, 2);
+  const int group = kv_heads > 0 ? needs.heads / needs.kv_heads : 0;
+  DeltaNetShape net = needs.delta_net;
+  if (net.key_heads > 2) net.value_heads = 2 * net.group();
+  net.key_heads = std::min(net.key_heads, 2);
   return {.rows = PagedAttention::kProbePositions,
           .input_columns = kExercisedColumns,
-          .heads = needs.heads / needs.kv_heads * kv_heads,
+          .heads = needs.latent_size > 0 ? std::min(group, 3) : group * kv_heads,
           .kv_heads = kv_heads,
           .head_size = needs.head_size,
           .pages = DivideRoundingUp(PagedAttention::kProbePositions, kPageTokens),
@@ -224,7 +299,9 @@ WorkspaceShape SmallShape(const KernelNeeds& needs) {
           .experts = needs.expert_type ? kExercisedExperts : 0,
           .used_experts = needs.expert_type ? kUsedExperts : 0,
           .expert_columns = kExpertWidth,
-          .kv_type = needs.kv_type};
+          .kv_type = needs.kv_type,
+          .latent_size = needs.latent_size,
+          .delta_net = net};
 }
 
 }  // namespace
@@ -244,6 +321,14 @@ absl::StatusOr<Exercises> ProductExercises(Stream& stream, Path path, const Kern
   const TensorType type = needs.types.back();
   exercises.list.push_back({fmt::format("{} gated, in a graph", Name(type)),
                             [=](Backend& backend) { return ReplayProducts(backend, type); }});
+  if (needs.latent_size > 0) {
+    const int heads = exercises.shape.heads;
+    for (const int tokens : {2, 21}) {
+      exercises.list.push_back(
+          {fmt::format("F16 heads for {} tokens", tokens),
+           [=](Backend& backend) { return MultiplyHeads(backend, heads, tokens); }});
+    }
+  }
   if (!needs.expert_type) return exercises;
 
   // The trials have covered each type's products. These add the ways in which they get their work.
@@ -263,6 +348,7 @@ absl::StatusOr<Exercises> ProductExercises(Stream& stream, Path path, const Kern
 
 absl::StatusOr<Exercises> AttentionExercises(Stream& stream, Path path, const KernelNeeds& needs) {
   const WorkspaceShape shape = SmallShape(needs);
+  if (shape.heads == 0) return Exercises{shape};
   PagedAttention attention(stream, path);
   WEFT_RETURN_IF_ERROR(attention.ReserveWorkspace(shape).status());
   Exercises exercises = {shape};
@@ -275,8 +361,20 @@ absl::StatusOr<Exercises> AttentionExercises(Stream& stream, Path path, const Ke
 
 absl::StatusOr<Exercises> RowExercises(Stream&, Path, const KernelNeeds& needs) {
   Exercises exercises = {SmallShape(needs),
-                         {{"RmsNorm, MoveRows", NormAndGather}, {"Choose", ChooseThrice}}};
-  if (needs.expert_type) exercises.list.push_back({"RouteTokens, MixOutputs", RouteAndMix});
+                         {{"RmsNorm, MoveRows", NormAndGather},
+                          {"Apply, JoinRows", ApplyAndJoin},
+                          {"Choose", ChooseThrice}}};
+  if (needs.expert_type) {
+    for (const bool by_merit : {false, true}) {
+      exercises.list.push_back({"RouteTokens, MixOutputs",
+                                [=](Backend& backend) { return RouteAndMix(backend, by_merit); }});
+    }
+  }
+  if (const DeltaNetShape net = exercises.shape.delta_net; net.value_heads > 0) {
+    exercises.list.push_back(
+        {fmt::format("AdvanceStates<{}>, KeepInputs, CopyStates", net.head_size),
+         [=](Backend& backend) { return RunDeltaNetTwice(backend, net); }});
+  }
   return exercises;
 }
 

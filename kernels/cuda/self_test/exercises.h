@@ -26,7 +26,7 @@ using MakeExercises = absl::StatusOr<Exercises> (*)(Stream&, Path, const KernelN
 
 absl::StatusOr<Exercises> ProductExercises(Stream& stream, Path path, const KernelNeeds& needs);
 absl::StatusOr<Exercises> AttentionExercises(Stream& stream, Path path, const KernelNeeds& needs);
-// The norm, routing, mixing and the choice of tokens, which have one form on every card.
+// Operations on rows, routing, DeltaNet and the choice of tokens, which have one form on any card.
 absl::StatusOr<Exercises> RowExercises(Stream& stream, Path path, const KernelNeeds& needs);
 
 }  // namespace weft::cuda

@@ -22,6 +22,8 @@ struct KernelNeeds {
   int head_size = 0;
   std::optional<TensorType> expert_type;  // One of theirs, if it has experts. All are in `types`.
   KvType kv_type = KvType::kF16;
+  int latent_size = 0;
+  DeltaNetShape delta_net;
 };
 
 // Compares those kernels with the reference on small inputs. Returns `options` with the portable

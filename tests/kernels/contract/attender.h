@@ -52,7 +52,7 @@ class Attender {
                     .pages = int64_t{sequences} * each_,
                     .kv_type = layer.type,
                     .latent_size = layer.latent_size,
-                    .trails = layer.trails}),
+                    .trails = true}),
         cache_{nullptr,    layer.heads.kv,    layer.heads.size,
                layer.type, layer.latent_size, layer.trails},
         scores_(layer.scores),
@@ -121,7 +121,7 @@ class Attender {
       rows += next.rows;
     }
     rig_->SetBatch(layer_.trails ? other : own);
-    if (layer_.trails) rig_->SetTrail(own);
+    rig_->SetTrail(layer_.trails ? own : other);
     const auto input = [&](size_t i) { return inputs_[i].Rows(0, rows); };
     const auto store = [&] {
       rig_->RopeAndStore({RopePairing::kAdjacent, input(3)}, input(0), input(1),

@@ -157,8 +157,10 @@ TEST(ContractLatentHeads, MatchTheReference) {
 TEST(ContractLatentHeads, KeepTheirBitsInAnyChunks) {
   Random random(7);
   ExpectSameBitsInChunks(Latent(20, 512, 259, random), {1, 2, 1});
-  // A GPU splits the long chunk, but not the shorter sequence's.
-  ExpectSameBitsInChunks(Latent(5, 128, 840, random), {1, 7, 1});
+  // A large GPU splits these, and the longest chunk in two rounds.
+  AttentionCase distant = Latent(2, 128, 1700, random);
+  distant.sinks = {8, 6};
+  ExpectSameBitsInChunks(distant, {1, 17, 2});
   for (const KvType type : kKvTypes) {
     AttentionCase layer = Latent(3, 128, 70, random);
     layer.type = type;

@@ -18,7 +18,7 @@ struct NetCase {
       inputs.emplace_back(count, columns, random);
     }
     for (int head = 0; head < shape.value_heads; ++head) {
-      rates.push_back(-0.01F * static_cast<float>(1 + head * head * head));
+      rates.push_back(-0.01F * static_cast<float>(1 << head % 6 * 2));
     }
   }
 
@@ -120,8 +120,8 @@ void ExpectRowsOf(const Guarded& whole, Net& net, const std::vector<Chunk>& chun
 TEST(ContractDeltaNet, MatchesTheReference) {
   Random random(1);
   for (const DeltaNetShape shape :
-       {DeltaNetShape{2, 4, 32, 4}, {2, 6, 32, 4, true}, {2, 2, 128, 4}, {1, 3, 128, 4}}) {
-    const NetCase layer(shape, shape.head_size == 32 ? 37 : 18, random);
+       {DeltaNetShape{2, 4, 32, 4}, {2, 6, 32, 4, true}, {2, 2, 128, 4}, {16, 48, 128, 4, true}}) {
+    const NetCase layer(shape, shape.key_heads == 2 ? 37 : 3, random);
     const Guarded expected = Whole(MakeReferenceBackend, layer);
     const double largest = Tokens::LargestNorm(expected.view().Reshaped(1));
     EXPECT_TRUE(Within(layer.count * (shape.head_size + 64) * kRoundoff * largest,

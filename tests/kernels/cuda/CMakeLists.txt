@@ -9,6 +9,7 @@ set(sources
   matmul_cublas_test.cc
   matmul_order_test.cc
   matmul_test.cc
+  backend_subject.cc
   backend_test.cc
   chooser_test.cc
   primitives_kernels.cu
@@ -51,20 +52,20 @@ set_target_properties(cuda_emulated_cases PROPERTIES UNITY_BUILD_MODE GROUP)
 weft_emulated_kernels(cuda_emulated_test_kernels SOURCES ${kernels} OPTIONS -O1)
 weft_test(cuda_emulated_test
   SOURCES $<TARGET_OBJECTS:cuda_emulated_test_kernels>
-  LIBRARIES cuda_emulated_cases weft_cuda_emulated)
+  LIBRARIES contract_cases cuda_emulated_cases weft_cuda_emulated)
 
 if(TARGET weft_cuda_emulated_asan)
   get_property(options GLOBAL PROPERTY WEFT_SANITIZED_KERNEL_OPTIONS)
   weft_emulated_kernels(cuda_emulated_asan_test_kernels SOURCES ${kernels} OPTIONS ${options})
   weft_test(cuda_emulated_asan_test
     SOURCES $<TARGET_OBJECTS:cuda_emulated_asan_test_kernels>
-    LIBRARIES cuda_emulated_cases weft_cuda_emulated_asan)
+    LIBRARIES contract_cases cuda_emulated_cases weft_cuda_emulated_asan)
 endif()
 
 # It needs a GPU, so ctest does not run it.
 if(WEFT_HAS_CUDA)
   add_executable(cuda_device_test ${sources} device_main.cc)
-  target_link_libraries(cuda_device_test PRIVATE weft_cuda ${libraries})
+  target_link_libraries(cuda_device_test PRIVATE contract_cases weft_cuda ${libraries})
   target_compile_options(cuda_device_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   set_target_properties(cuda_device_test PROPERTIES UNITY_BUILD_MODE GROUP)
 endif()

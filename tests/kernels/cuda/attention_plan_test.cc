@@ -176,6 +176,20 @@ TEST(AttentionPlanTest, CoversEveryQueryOnceWithinItsBoundsAndLongestFirst) {
   EXPECT_GT(with_rounds, 0);
 }
 
+// Unrelated sequences' stale entries may be equal, as those of a long prompt's beams are.
+TEST(AttentionPlanTest, ATrailThatDecodesIsReplayable) {
+  const std::vector<int32_t> pages(20);
+  const SequenceRows batch[] = {{0, 1, 1270, pages}, {1, 1, 1270, pages}};
+  for (const bool trails : {false, true}) {
+    PlanLimits limits = kLimits;
+    limits.heads = {16, 1, 64};
+    limits.trails = trails;
+    StepPlan plan;
+    PlanStep(limits, batch, plan);
+    EXPECT_EQ(plan.replayable, trails);
+  }
+}
+
 TEST(AttentionPlanTest, ProbesFillTilesAndWrapRingsInTheKernelsThatTheyName) {
   const auto stream = testing::OpenStream();
   for (const int group : {1, 4, 7, 50}) {

@@ -223,5 +223,23 @@ TEST(CudaAttentionTest, KeepsItsWorkspaceWithinItsBound) {
   EXPECT_LE(reserve(64, 8, 16), 256 * kKiB);
 }
 
+TEST(CudaAttentionTest, TakesLittleMoreForATrailAndSplitsALongLatentSequence) {
+  const auto stream = OpenStream();
+  const auto reserve = [&](const WorkspaceShape& shape) {
+    return Must(cuda::PagedAttention(*stream, Path::kPortable).ReserveWorkspace(shape));
+  };
+  WorkspaceShape shape = {
+      .rows = 512, .heads = 64, .kv_heads = 8, .head_size = 64, .pages = 1 << 18};
+  const int64_t plain = reserve(shape);
+  shape.trails = true;
+  EXPECT_LE(reserve(shape), plain + 64 * shape.rows + 4 * shape.pages + 32 * kKiB);
+
+  shape = {
+      .rows = 512, .heads = 64, .kv_heads = 1, .head_size = 576, .pages = 2560, .latent_size = 512};
+  const int64_t partials = int64_t{640} * 64 * 4 * 512;
+  EXPECT_THAT(reserve(shape),
+              ::testing::AllOf(::testing::Gt(partials), ::testing::Lt(partials + kMiB)));
+}
+
 }  // namespace
 }  // namespace weft::testing::cuda_attention

@@ -89,6 +89,15 @@ TEST_F(BackendTest, KeepsAnExpertWorkersWorkspaceWithinWhatThePlannerAllows) {
   }
 }
 
+TEST_F(BackendTest, RefusesLatentHeadsAndRecurrencesThatItHasNoKernelFor) {
+  EXPECT_ERROR(
+      backend_->ReserveWorkspace({.heads = 4, .kv_heads = 1, .head_size = 160, .latent_size = 128}),
+      "latent size 128 in head size 160: it takes 128 or 512 in one KV head that is 64 larger");
+  EXPECT_ERROR(backend_->ReserveWorkspace({.delta_net = {1, 1, 64, 4}}),
+               "head size 64 and 4 taps: it takes 32 or 128, and 4");
+  EXPECT_ERROR(backend_->ReserveWorkspace({.delta_net = {1, 1, 32, 3}}), "3 taps");
+}
+
 TEST_F(BackendTest, OutlivesAnAllocationThatIsTooLarge) {
   EXPECT_ERROR(backend_->Allocate(2 * stream_.gpu().total_bytes), "cuda:0 cannot allocate");
   EXPECT_OK(backend_->Allocate(1024));
@@ -98,6 +107,18 @@ TEST_F(BackendTest, OutlivesAnAllocationThatIsTooLarge) {
 TEST_F(BackendTest, PassesItsSelfTestOnTheFastestPath) {
   const cuda::KernelNeeds needs = {
       {TensorType::kQ4_0, TensorType::kQ6_K, TensorType::kF32}, 9, 3, 64, TensorType::kQ6_K};
+  const CudaOptions tested = Must(cuda::SelfTest(stream_.gpu(), needs, {path_, path_}));
+  EXPECT_EQ(tested.product_path, path_);
+  EXPECT_EQ(tested.attention_path, path_);
+}
+
+TEST_F(BackendTest, PassesItsSelfTestWithLatentHeadsAndDeltaNet) {
+  const cuda::KernelNeeds needs = {.types = {TensorType::kF16},
+                                   .heads = 16,
+                                   .kv_heads = 1,
+                                   .head_size = 192,
+                                   .latent_size = 128,
+                                   .delta_net = {16, 32, 32, 4}};
   const CudaOptions tested = Must(cuda::SelfTest(stream_.gpu(), needs, {path_, path_}));
   EXPECT_EQ(tested.product_path, path_);
   EXPECT_EQ(tested.attention_path, path_);

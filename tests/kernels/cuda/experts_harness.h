@@ -118,7 +118,8 @@ class Layer {
     const ExpertWeights weights = Load(*backend_, {expert, 1});
     const OnDevice inner(backend_->stream(), shape_.tokens, shape_.gate.rows);
     const OnDevice output(backend_->stream(), shape_.tokens, shape_.down.rows);
-    backend_->GatedMatMul({device_input_.view()}, weights.gate, weights.up, inner.view());
+    backend_->GatedMatMul({device_input_.view()}, weights.gate, weights.up, Activation::kSilu,
+                          inner.view());
     backend_->MatMul({inner.view()}, {{Product{&weights.down, output.view()}}});
     return alone_.emplace(expert, output.Read()).first->second;
   }

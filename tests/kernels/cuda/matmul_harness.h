@@ -40,7 +40,7 @@ class Bench {
   Guarded MultiplyGated(const Weights& gate, const Weights& up, ConstMatrix input) {
     const OnDevice rows(stream, input);
     const OnDevice output(stream, input.rows, gate.shape.rows);
-    multiplier.MultiplyGated({rows.view()}, gate, up, output.view());
+    multiplier.MultiplyGated({rows.view()}, gate, up, Activation::kSilu, output.view());
     return output.Read();
   }
 

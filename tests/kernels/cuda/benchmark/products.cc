@@ -53,7 +53,8 @@ class QuantizedLayers {
                                     Product{&layer.key, keys_.Rows(tokens)},
                                     Product{&layer.value, values_.Rows(tokens)}}});
       add_to_residual(values_.Rows(tokens), layer.output);
-      multiplier.MultiplyGated(normed, layer.gate, layer.up, inner_.Rows(tokens));
+      multiplier.MultiplyGated(normed, layer.gate, layer.up, Activation::kSilu,
+                               inner_.Rows(tokens));
       add_to_residual(inner_.Rows(tokens), layer.down);
     });
   }
