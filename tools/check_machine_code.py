@@ -44,7 +44,7 @@ class Family(NamedTuple):
     hopper_only: bool = False
 
 
-# Every architecture must have each of these, and only these may use tensor cores.
+# Every architecture must have each of these, and only those that say so may use tensor cores.
 FEW_TOKENS = Family(r"MultiplyFewTokens<", ("HMMA",))
 FAMILIES = (
     FEW_TOKENS,
@@ -53,6 +53,9 @@ FAMILIES = (
     Family(r"Attend<.*portable", ("HMMA", "LDGSTS", "LDSM")),
     Family(r"Attend<.*Hopper, narrow", ("HMMA", "UBLKCP", "LDSM"), hopper_only=True),
     Family(r"Attend<.*Hopper, wide", ("HGMMA", "UBLKCP"), hopper_only=True),
+    Family(r"AttendLatent<portable", ("HMMA", "LDGSTS", "LDSM")),
+    Family(r"AttendLatent<Hopper", ("HMMA", "UBLKCP", "LDSM"), hopper_only=True),
+    Family(r"AdvanceStates<", ("SHFL",)),
 )
 ENUMERATORS = {"Path": ("portable", "Hopper"), "Form": ("narrow", "wide")}
 

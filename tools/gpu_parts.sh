@@ -26,6 +26,7 @@ readonly parts=(
   "bench-products  20 kernel_benchmark products"
   "bench-experts   10 kernel_benchmark experts"
   "bench-attention 10 kernel_benchmark attention"
+  "bench-mixers     4 kernel_benchmark mixers"
   "bench-sampling  10 kernel_benchmark sampling"
   "bench-q4_0      35 model_benchmark Q4_0"
   "bench-q4_k_m    35 model_benchmark Q4_K_M"
@@ -40,9 +41,9 @@ readonly model_suites='Backend*:Model*'
 readonly kernel_suites="*-$primitive_suites:$attention_suites:$matmul_suites:$expert_suites:\
 $model_suites"
 readonly memcheck_suites="Backend*:Chooser*:CudaAttention*:CudaExpertsTest*:CudaExpertsMixture*:\
-CudaMatMul*:*/CudaMatMul*/Q4*"
+CudaMatMul*:*/CudaMatMul*/Q4*:Contract*.Match*"
 readonly racecheck_suites="Chooser*.Ties*:CudaAttention*.HoldsForEveryForm*:CudaExperts*.*Uneven*:\
-CudaExperts*.Routes*:*/CudaMatMulKernels*/Q4_K"
+CudaExperts*.Routes*:*/CudaMatMulKernels*/Q4_K:Contract*.MatchTheReference:ContractDeltaNet.Match*"
 
 readonly not_run_status=77
 

@@ -17,6 +17,9 @@ GOOD = {
     "Attend<Tiling<(Path)0, (Form)1, 64> >": MMA_LOOP,
     "Attend<Tiling<(Path)1, (Form)0, 64> >": MMA_LOOP.replace("LDGSTS", "UBLKCP"),
     "Attend<Tiling<(Path)1, (Form)1, 64> >": WGMMA_LOOP,
+    "AttendLatent<(Path)0, 512, false>": MMA_LOOP,
+    "AttendLatent<(Path)1, 512, false>": MMA_LOOP.replace("LDGSTS", "UBLKCP"),
+    "AdvanceStates<128>": "ACQBULK; SHFL.BFLY PT, R4, R5, 0x1, 0x1f",
 }
 
 

@@ -166,7 +166,8 @@ def test_a_bundle_of_other_sources_is_refused(tmp_path):
 @pytest.mark.unsanitized
 def test_the_split_and_the_benchmarks_run_emulated(tmp_path):
     parts = ["split-nccl", "experts-nccl", "experts-host", "bench-q4_k_m"]
-    parts += [f"bench-{section}" for section in ("products", "experts", "attention", "sampling")]
+    sections = ("products", "experts", "attention", "mixers", "sampling")
+    parts += [f"bench-{section}" for section in sections]
     status, table, errors = check(
         tmp_path, "--emulated", "--programs", BUILD, "--limit", "300", *parts
     )

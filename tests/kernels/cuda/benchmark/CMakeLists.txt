@@ -1,5 +1,5 @@
 # tools/gpu_check.sh runs these. The emulated one only shows that the benchmark works.
-set(sources attention.cc bench.cc experts.cc main.cc products.cc sampling.cc)
+set(sources attention.cc bench.cc experts.cc main.cc mixers.cc products.cc sampling.cc)
 
 weft_emulated_kernels(cuda_emulated_benchmark_kernels SOURCES read_kernel.cu OPTIONS -O1)
 add_executable(cuda_emulated_benchmark ${sources} $<TARGET_OBJECTS:cuda_emulated_benchmark_kernels>)

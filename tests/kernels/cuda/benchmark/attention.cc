@@ -1,4 +1,5 @@
-// Attention with the heads of Llama 3 8B: 32 over 8, of size 128.
+// Attention with the heads of Llama 3 8B: 32 over 8, of size 128. Then with DeepSeek-V3's 128
+// over a latent one.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -20,14 +21,11 @@ struct AttentionStep {
 
 class AttentionBench {
  public:
-  AttentionBench(Bench& bench, const Reader& pool)
-      : bench_(bench),
-        pool_(pool),
-        heads_(bench.small() ? 4 : 32),
-        cache_{.kv_heads = heads_ / 4, .head_size = 128} {}
+  AttentionBench(Bench& bench, const Reader& pool, int heads, const KvCache& cache)
+      : bench_(bench), pool_(pool), heads_(heads), cache_(cache) {}
 
   double Operations(const AttentionStep& step) const {
-    return 2.0 * step.rows * step.keys * heads_ * cache_.head_size;
+    return 1.0 * step.rows * step.keys * heads_ * (cache_.head_size + cache_.value_size());
   }
   int64_t CacheBytes(const AttentionStep& step) const { return Pages(step) * cache_.page_bytes(); }
 
@@ -39,7 +37,8 @@ class AttentionBench {
                                         .heads = heads_,
                                         .kv_heads = cache_.kv_heads,
                                         .head_size = cache_.head_size,
-                                        .pages = Pages(step)}));
+                                        .pages = Pages(step),
+                                        .latent_size = cache_.latent_size}));
     std::vector<int32_t> pages(Pages(step));
     std::iota(pages.begin(), pages.end(), 0);
     std::ranges::shuffle(pages, std::mt19937(1));
@@ -52,7 +51,7 @@ class AttentionBench {
     attention.SetBatch(batch);
 
     const Activations queries = bench_.RandomRows(rows, int64_t{heads_} * cache_.head_size);
-    const Activations output = bench_.RandomRows(rows, queries.columns);
+    const Activations output = bench_.RandomRows(rows, int64_t{heads_} * cache_.value_size());
     const AttentionScores scores = {.scale = 1 / std::sqrt(static_cast<float>(cache_.head_size))};
     return bench_.Microseconds(repeats, [&](int i) {
       cache_.data = pool_.data() + i % (pool_.bytes() / CacheBytes(step)) * CacheBytes(step);
@@ -71,6 +70,21 @@ class AttentionBench {
   KvCache cache_;
 };
 
+void MeasureLatentAttention(Bench& bench, const Reader& pool) {
+  using Steps = std::vector<AttentionStep>;
+  AttentionBench attention(bench, pool, bench.small() ? 4 : 128,
+                           {.kv_heads = 1, .head_size = 576, .latent_size = 512});
+  const Steps steps = {{1, 1, 512}, {1, 1, 32768}, {32, 1, 2048}, {1, 512, 4096}};
+  for (const AttentionStep& step : bench.small() ? Steps{{1, 1, 64}} : steps) {
+    const auto time = [&](size_t path) {
+      return attention.Microseconds(bench.paths()[path], step, 4);
+    };
+    bench.Report(fmt::format("Latent attention, {} x {} tokens, {} keys, us", step.sequences,
+                             step.rows, step.keys),
+                 bench.OnEachPath(time));
+  }
+}
+
 }  // namespace
 
 void MeasureAttention(Bench& bench) {
@@ -78,7 +92,8 @@ void MeasureAttention(Bench& bench) {
   const Reader pool(bench);
   const double bandwidth = pool.BytesPerMicrosecond();
   bench.Report("Read bandwidth, GB/s", fmt::format("{:.0f}", bandwidth / 1e3));
-  AttentionBench attention(bench, pool);
+  const int heads = bench.small() ? 4 : 32;
+  AttentionBench attention(bench, pool, heads, {.kv_heads = heads / 4, .head_size = 128});
 
   const Steps prompts = {{1, 512, 512}, {1, 4096, 4096, "480"}, {1, 16384, 16384}};
   for (const AttentionStep& step : bench.small() ? Steps{{1, 64, 64}} : prompts) {
@@ -100,6 +115,7 @@ void MeasureAttention(Bench& bench) {
         fmt::format("Decode attention, {} x {} keys, % of bandwidth", step.sequences, step.keys),
         bench.OnEachPath(share), step.target);
   }
+  MeasureLatentAttention(bench, pool);
 }
 
 }  // namespace weft::cuda::benchmark

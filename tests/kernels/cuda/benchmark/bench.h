@@ -72,6 +72,7 @@ class Bench {
 void MeasureProducts(Bench& bench);
 void MeasureExperts(Bench& bench);
 void MeasureAttention(Bench& bench);
+void MeasureMixers(Bench& bench);
 void MeasureSampling(Bench& bench);
 
 }  // namespace weft::cuda::benchmark

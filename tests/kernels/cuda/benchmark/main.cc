@@ -23,6 +23,7 @@ int Main(const std::vector<std::string_view>& arguments) {
   const std::pair<std::string_view, void (*)(Bench&)> sections[] = {{"products", MeasureProducts},
                                                                     {"experts", MeasureExperts},
                                                                     {"attention", MeasureAttention},
+                                                                    {"mixers", MeasureMixers},
                                                                     {"sampling", MeasureSampling}};
   if (arguments == std::vector<std::string_view>{"gpus"}) {
     ListGpus();
