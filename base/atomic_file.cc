@@ -68,8 +68,12 @@ absl::Status AtomicFile::Append(std::span<const std::byte> bytes) {
   return absl::OkStatus();
 }
 
+absl::Status AtomicFile::Flush() {
+  return fsync(descriptor_) == 0 ? absl::OkStatus() : ErrnoError("cannot write " + path_);
+}
+
 absl::Status AtomicFile::Commit() {
-  if (fsync(descriptor_) != 0) return ErrnoError("cannot write " + path_);
+  WEFT_RETURN_IF_ERROR(Flush());
   if (!named_) {  // A link cannot replace a file, so it goes by way of the temporary name.
     const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_path_.c_str(), AT_SYMLINK_FOLLOW) != 0) {

@@ -27,6 +27,9 @@ class AtomicFile {
 
   absl::Status Append(std::span<const std::byte> bytes);
 
+  // Waits until the disk has what was appended, after which little can make Commit fail.
+  absl::Status Flush();
+
   // Flushes the file to the disk and gives it its name. Call it once, last.
   absl::Status Commit();
 

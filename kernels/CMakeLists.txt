@@ -1,4 +1,4 @@
-weft_library(weft_quant SOURCES quant/codec.cc PUBLIC weft_base)
+weft_library(weft_quant SOURCES quant/codec.cc quant/k_search.cc PUBLIC weft_base)
 # The formats are plain loops, left to the vectorizer.
 target_compile_options(weft_quant PRIVATE -O3 -fno-trapping-math)
 

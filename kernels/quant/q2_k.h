@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "kernels/quant/k_search.h"
 
 namespace weft::quant {
 
@@ -25,6 +26,17 @@ struct Q2_K {
         values[16 * group + i] = step * static_cast<float>((bytes[i] >> shift) & 3) - offset;
       }
     }
+  }
+
+  static Q2_K Encode(const float* values) {
+    const KFit fit = FitKBlock(
+        values, {.group_size = 16, .level_bits = 2, .scale_bits = 4, .has_minimum = true});
+    Q2_K block = {.scale = fit.scale, .minimum_scale = fit.minimum_scale};
+    for (int group = 0; group < 16; ++group) {
+      block.groups[group] = fit.scales[group] | (fit.minimums[group] << 4);
+    }
+    fit.PackLevels(/*first=*/0, /*bits=*/2, /*run=*/32, block.low);
+    return block;
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "kernels/quant/k_search.h"
 
 namespace weft::quant {
 
@@ -31,6 +32,20 @@ struct Q3_K {
         values[16 * group + i] = step * static_cast<float>(level - 4);
       }
     }
+  }
+
+  static Q3_K Encode(const float* values) {
+    const KFit fit = FitKBlock(
+        values, {.group_size = 16, .level_bits = 3, .scale_bits = 6, .has_minimum = false});
+    Q3_K block = {.scale = fit.scale};
+    for (int group = 0; group < 16; ++group) {
+      const int stored = fit.scales[group] + 32;
+      block.group_low[group % 8] |= (stored & 15) << (group / 8 * 4);
+      block.group_high[group % 4] |= (stored >> 4) << (group / 4 * 2);
+    }
+    fit.PackLevels(/*first=*/0, /*bits=*/2, /*run=*/32, block.low);
+    fit.PackLevels(/*first=*/2, /*bits=*/1, /*run=*/32, block.high);
+    return block;
   }
 };
 

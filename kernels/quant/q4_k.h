@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "kernels/quant/k_search.h"
 
 namespace weft::quant {
 
@@ -13,6 +14,16 @@ struct SixBitGroups {
   uint8_t scales[4];
   uint8_t minimums[4];
   uint8_t rest[4];
+
+  static SixBitGroups Of(const KFit& fit) {
+    SixBitGroups groups;
+    for (int i = 0; i < 4; ++i) {
+      groups.scales[i] = fit.scales[i] | ((fit.scales[i + 4] >> 4) << 6);
+      groups.minimums[i] = fit.minimums[i] | ((fit.minimums[i + 4] >> 4) << 6);
+      groups.rest[i] = (fit.scales[i + 4] & 15) | ((fit.minimums[i + 4] & 15) << 4);
+    }
+    return groups;
+  }
 
   int Scale(int group) const { return Unpack(scales, 0, group); }
   int Minimum(int group) const { return Unpack(minimums, 4, group); }
@@ -40,6 +51,14 @@ struct Q4_K {
         values[32 * group + i] = step * static_cast<float>(level) - offset;
       }
     }
+  }
+
+  static Q4_K Encode(const float* values) {
+    const KFit fit = FitKBlock(
+        values, {.group_size = 32, .level_bits = 4, .scale_bits = 6, .has_minimum = true});
+    Q4_K block = {fit.scale, fit.minimum_scale, SixBitGroups::Of(fit)};
+    fit.PackLevels(/*first=*/0, /*bits=*/4, /*run=*/32, block.low);
+    return block;
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "kernels/quant/k_search.h"
 #include "kernels/quant/q4_k.h"
 
 namespace weft::quant {
@@ -27,6 +28,15 @@ struct Q5_K {
         values[32 * group + i] = step * static_cast<float>(level) - offset;
       }
     }
+  }
+
+  static Q5_K Encode(const float* values) {
+    const KFit fit = FitKBlock(
+        values, {.group_size = 32, .level_bits = 5, .scale_bits = 6, .has_minimum = true});
+    Q5_K block = {fit.scale, fit.minimum_scale, SixBitGroups::Of(fit)};
+    fit.PackLevels(/*first=*/0, /*bits=*/4, /*run=*/32, block.low);
+    fit.PackLevels(/*first=*/4, /*bits=*/1, /*run=*/32, block.high);
+    return block;
   }
 };
 

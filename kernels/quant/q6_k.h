@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "kernels/quant/k_search.h"
 
 namespace weft::quant {
 
@@ -26,6 +27,18 @@ struct Q6_K {
         values[16 * group + i] = step * static_cast<float>(level - 32);
       }
     }
+  }
+
+  static Q6_K Encode(const float* values) {
+    const KFit fit = FitKBlock(
+        values, {.group_size = 16, .level_bits = 6, .scale_bits = 8, .has_minimum = false});
+    Q6_K block = {.scale = fit.scale};
+    for (int group = 0; group < 16; ++group) {
+      block.groups[group] = static_cast<int8_t>(fit.scales[group]);
+    }
+    fit.PackLevels(/*first=*/0, /*bits=*/4, /*run=*/64, block.low);
+    fit.PackLevels(/*first=*/4, /*bits=*/2, /*run=*/32, block.high);
+    return block;
   }
 };
 

@@ -2,9 +2,15 @@
 // STEM-00002-of-00003.gguf. The first holds the metadata, and each holds the three keys below.
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/gguf/writer.h"
 
 namespace weft::gguf {
 
@@ -22,5 +28,14 @@ struct ShardName {
 
   std::string PathOf(int shard) const;
 };
+
+// Cuts a model into files of at most `limit` bytes, with its tensors in order. STEM is `path` less
+// any ".gguf", and a model that fits in one file is simply at `path`. Tensors and metadata are
+// never cut, so one that is over the limit has a file to itself. `metadata` must have no shard
+// keys.
+absl::StatusOr<std::vector<OutputFile>> CutIntoShards(const std::string& path,
+                                                      const Metadata& metadata,
+                                                      std::span<const TensorInfo> tensors,
+                                                      int64_t limit);
 
 }  // namespace weft::gguf

@@ -1,6 +1,9 @@
 #include "model/gguf/writer.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 #include "base/units.h"
@@ -55,29 +58,47 @@ absl::StatusOr<EncodedHeader> EncodeHeader(const Metadata& metadata,
   return EncodedHeader{std::move(header), data_start + data_bytes};
 }
 
+int64_t TableEntryBytes(const TensorInfo& tensor) {
+  std::string entry;
+  AppendTensor(tensor, 0, entry);
+  return std::ssize(entry);
+}
+
+absl::StatusOr<std::unique_ptr<Writer>> Writer::Create(std::span<const OutputFile> files) {
+  std::unique_ptr<Writer> writer(new Writer());
+  int64_t total_bytes = 0;
+  for (const OutputFile& file : files) {
+    WEFT_ASSIGN_OR_RETURN(const EncodedHeader header, EncodeHeader(file.metadata, file.tensors));
+    WEFT_ASSIGN_OR_RETURN(const int64_t alignment, Alignment(file.metadata));
+    WEFT_ASSIGN_OR_RETURN(auto contents, AtomicFile::Create(file.path));
+    WEFT_RETURN_IF_ERROR(contents->CheckRoom(total_bytes += header.file_bytes));
+    WEFT_RETURN_IF_ERROR(contents->Append(std::as_bytes(std::span(header.bytes))));
+    for (const TensorInfo& tensor : file.tensors) {
+      const int64_t bytes = tensor.bytes();
+      writer->tensors_.push_back({contents.get(), bytes, RoundUp(bytes, alignment) - bytes});
+    }
+    writer->files_.push_back({file.path, std::move(contents)});
+  }
+  return writer;
+}
+
 absl::StatusOr<std::unique_ptr<Writer>> Writer::Create(const std::string& path,
                                                        const Metadata& metadata,
                                                        std::span<const TensorInfo> tensors) {
-  WEFT_ASSIGN_OR_RETURN(const EncodedHeader header, EncodeHeader(metadata, tensors));
-  std::unique_ptr<Writer> writer(new Writer());
-  WEFT_ASSIGN_OR_RETURN(writer->alignment_, Alignment(metadata));
-  for (const TensorInfo& tensor : tensors) writer->tensor_bytes_.push_back(tensor.bytes());
-
-  WEFT_ASSIGN_OR_RETURN(writer->file_, AtomicFile::Create(path));
-  WEFT_RETURN_IF_ERROR(writer->file_->CheckRoom(header.file_bytes));
-  WEFT_RETURN_IF_ERROR(writer->file_->Append(std::as_bytes(std::span(header.bytes))));
-  return writer;
+  const OutputFile files[] = {{path, metadata, tensors}};
+  return Create(files);
 }
 
 absl::Status Writer::Append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    WEFT_CHECK(tensor_ < tensor_bytes_.size());
-    const int64_t count = std::min(std::ssize(bytes), tensor_bytes_[tensor_] - written_);
-    WEFT_RETURN_IF_ERROR(file_->Append(bytes.first(count)));
+    WEFT_CHECK(tensor_ < tensors_.size());
+    const Tensor& tensor = tensors_[tensor_];
+    const int64_t count = std::min(std::ssize(bytes), tensor.bytes - written_);
+    WEFT_RETURN_IF_ERROR(tensor.file->Append(bytes.first(count)));
     bytes = bytes.subspan(count);
     written_ += count;
-    if (written_ == tensor_bytes_[tensor_]) {
-      WEFT_RETURN_IF_ERROR(Pad(written_));
+    if (written_ == tensor.bytes) {
+      WEFT_RETURN_IF_ERROR(tensor.file->Append(std::vector<std::byte>(tensor.padding)));
       ++tensor_;
       written_ = 0;
     }
@@ -86,13 +107,20 @@ absl::Status Writer::Append(std::span<const std::byte> bytes) {
 }
 
 absl::Status Writer::Commit() {
-  WEFT_CHECK(tensor_ == tensor_bytes_.size());
-  return file_->Commit();
-}
-
-absl::Status Writer::Pad(int64_t unaligned_bytes) {
-  return file_->Append(
-      std::vector<std::byte>(RoundUp(unaligned_bytes, alignment_) - unaligned_bytes));
+  WEFT_CHECK(tensor_ == tensors_.size());
+  if (files_.size() > 1) {
+    for (const File& file : files_) WEFT_RETURN_IF_ERROR(file.contents->Flush());
+    // Shards cannot all be named at once. An older first shard goes first and the new one comes
+    // last, so that a kill in between leaves no mixture of two models that would load.
+    unlink(files_.front().path.c_str());
+  }
+  for (auto file = files_.rbegin(); file != files_.rend(); ++file) {
+    if (absl::Status status = file->contents->Commit(); !status.ok()) {
+      for (auto named = files_.rbegin(); named != file; ++named) unlink(named->path.c_str());
+      return status;
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace weft::gguf

@@ -23,11 +23,22 @@ struct EncodedHeader {
 absl::StatusOr<EncodedHeader> EncodeHeader(const Metadata& metadata,
                                            std::span<const TensorInfo> tensors);
 
-// Streams a GGUF version 3 file to the disk. The file appears whole, on Commit, or not at all, and
-// until then an older file at the path is untouched. Not thread-safe.
+// What a tensor adds to a header.
+int64_t TableEntryBytes(const TensorInfo& tensor);
+
+// A model's only file, or one of its shards.
+struct OutputFile {
+  std::string path;
+  Metadata metadata;
+  std::span<const TensorInfo> tensors;
+};
+
+// Streams a model to the disk as GGUF version 3. Its files appear whole, on Commit, or not at all,
+// and until then older files at their paths are untouched. Not thread-safe.
 class Writer {
  public:
-  // Writes the header.
+  // Writes the headers. The files must be in one folder, and all stay open.
+  static absl::StatusOr<std::unique_ptr<Writer>> Create(std::span<const OutputFile> files);
   static absl::StatusOr<std::unique_ptr<Writer>> Create(const std::string& path,
                                                         const Metadata& metadata,
                                                         std::span<const TensorInfo> tensors);
@@ -39,13 +50,20 @@ class Writer {
   absl::Status Commit();
 
  private:
+  struct File {
+    std::string path;
+    std::unique_ptr<AtomicFile> contents;
+  };
+  struct Tensor {
+    AtomicFile* file;
+    int64_t bytes;
+    int64_t padding;
+  };
+
   Writer() = default;
 
-  absl::Status Pad(int64_t unaligned_bytes);
-
-  std::unique_ptr<AtomicFile> file_;
-  int64_t alignment_ = 0;
-  std::vector<int64_t> tensor_bytes_;
+  std::vector<File> files_;
+  std::vector<Tensor> tensors_;
   size_t tensor_ = 0;    // The one being written.
   int64_t written_ = 0;  // Of its bytes.
 };

@@ -256,7 +256,7 @@ def test_mistakes_are_named_and_leave_nothing(hub, weft, tmp_path):
 def test_a_checkpoint_is_converted_once_by_several_processes(hub, weft, cache, tmp_path, shards):
     needed = files_in(make_checkpoint().write(tmp_path / "tiny", shards))
     hub.files = needed | {"consolidated.safetensors": b"other", "onnx/config.json": b"{}"}
-    assert "cannot write Q4_K_M" in weft("inspect", "hf:owner/repo:Q4_K_M", fails=True)
+    assert "cannot write IQ2_M" in weft("inspect", "hf:owner/repo:IQ2_M", fails=True)
     assert not hub.downloads
 
     with ThreadPoolExecutor() as pool:
@@ -335,7 +335,7 @@ def test_a_plan_names_a_file_that_is_cut_short(hub, plan, model):
         assert "hf:owner/repo: m-Q8_0.gguf: " in plan("hf:owner/repo", fails=True)
 
 
-@pytest.mark.parametrize(("shards", "kind"), [(1, "Q4_0"), (3, "F16")])
+@pytest.mark.parametrize(("shards", "kind"), [(1, "Q4_0"), (3, "F16"), (1, "Q4_K_M")])
 def test_a_plan_foresees_a_checkpoints_conversion(hub, weft, plan, cache, tmp_path, shards, kind):
     # Rows of 1,000 are not whole blocks, so some matrices get another type.
     folder = make_checkpoint("qwen2_moe", moe_intermediate_size=1000).write(tmp_path / "c", shards)
@@ -346,7 +346,7 @@ def test_a_plan_foresees_a_checkpoints_conversion(hub, weft, plan, cache, tmp_pa
     assert plan(f"hf:owner/repo:{kind}") == expected
     assert sum(hub.sent) < sum(map(len, hub.files.values())) / 20
     assert plan(folder) == plan(tmp_path / "Q8_0") != expected
-    assert "cannot write Q4_K_M" in plan("hf:owner/repo:Q4_K_M", fails=True)
+    assert "cannot write IQ2_M" in plan("hf:owner/repo:IQ2_M", fails=True)
     assert not cache.exists()
 
     weft("inspect", "hf:owner/repo")

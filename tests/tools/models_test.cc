@@ -56,14 +56,14 @@ TEST_F(ModelsTest, ConversionChoosesEachTensorsType) {
               {"blk.0.ffn_down.weight", kF32, {48, 2}},
               {"output.weight", kF32, {32, 2}}},
              {1, -2, 3});
-  ASSERT_OK(ConvertModel(input_, output_, kQ5_1, 1));
+  ASSERT_OK(ConvertModel(input_, output_, Must(ParseMix("Q5_1")), 1));
   EXPECT_EQ(TypeOf("token_embd.weight"), "Q8_0");
   EXPECT_EQ(TypeOf("blk.0.attn_norm.weight"), "F32");
   EXPECT_EQ(TypeOf("blk.0.attn_q.weight"), "Q5_1");
   EXPECT_EQ(TypeOf("blk.0.attn_q.bias"), "F32");
   EXPECT_EQ(TypeOf("blk.0.ffn_down.weight"), "F16");
   EXPECT_EQ(TypeOf("output.weight"), "Q8_0");
-  ASSERT_OK(ConvertModel(input_, output_, kBF16, 1));
+  ASSERT_OK(ConvertModel(input_, output_, Must(ParseMix("BF16")), 1));
   EXPECT_EQ(TypeOf("output.weight"), "BF16");
 }
 
@@ -75,7 +75,7 @@ TEST_F(ModelsTest, ConversionInPiecesEqualsEncodingTheWhole) {
   std::vector<std::byte> expected(RowBytes(kQ4_1, std::ssize(values)));
   EncodeRow(kQ4_1, values, expected.data());
   for (const int threads : {1, 3}) {
-    ASSERT_OK(ConvertModel(input_, output_, kQ4_1, threads));
+    ASSERT_OK(ConvertModel(input_, output_, Must(ParseMix("Q4_1")), threads));
     EXPECT_TRUE(FirstTensor(output_) == expected) << threads;
   }
 }
@@ -83,21 +83,22 @@ TEST_F(ModelsTest, ConversionInPiecesEqualsEncodingTheWhole) {
 TEST_F(ModelsTest, ConversionRefusesBadWeightsAndKeepsTheOldOutput) {
   testing::WriteFile(output_, "old");
   WriteInput({{"m.weight", kF32, {32, 2}}}, {1, std::numeric_limits<float>::quiet_NaN()});
-  EXPECT_ERROR(ConvertModel(input_, output_, kF32, 2), "tensor m.weight holds a NaN");
+  EXPECT_ERROR(ConvertModel(input_, output_, Must(ParseMix("F32")), 2),
+               "tensor m.weight holds a NaN");
   WriteInput({{"m.weight", kF32, {32, 2}}}, {1, -1e20F});
-  for (const TensorType type : {kF16, kQ8_0, kQ4_0, kQ4_1, kQ5_0, kQ5_1}) {
-    EXPECT_ERROR(ConvertModel(input_, output_, type, 2), "tensor m.weight holds -1e+20");
+  for (const char* type : {"F16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"}) {
+    EXPECT_ERROR(ConvertModel(input_, output_, Must(ParseMix(type)), 2),
+                 "tensor m.weight holds -1e+20");
   }
-  EXPECT_ERROR(ConvertModel(input_, output_, kQ4_K, 2), "cannot write Q4_K");
   EXPECT_EQ(ReadFile(output_), "old");
-  EXPECT_OK(ConvertModel(input_, output_, kBF16, 2));
+  EXPECT_OK(ConvertModel(input_, output_, Must(ParseMix("BF16")), 2));
 }
 
 TEST_F(ModelsTest, ConversionRefusesToOverwriteItsInputByAnyName) {
   WriteInput({{"m.weight", kF32, {32, 2}}}, {1});
   std::filesystem::create_symlink(input_, output_);
-  EXPECT_ERROR(ConvertModel(input_, input_, kF16, 1), "is the input");
-  EXPECT_ERROR(ConvertModel(output_, input_, kF16, 1), "is the input");
+  EXPECT_ERROR(ConvertModel(input_, input_, Must(ParseMix("F16")), 1), "is the input");
+  EXPECT_ERROR(ConvertModel(output_, input_, Must(ParseMix("F16")), 1), "is the input");
 }
 
 TEST(RandomWeightsTest, EveryTypeHasTheStatedMeanAndDeviation) {
@@ -129,8 +130,8 @@ TEST_F(ModelsTest, ARandomModelDependsOnItsSeedAndMixesTypes) {
   EXPECT_TRUE(FirstTensor(input_) != FirstTensor(output_));
 
   EXPECT_EQ(TypeOf("blk.0.ffn_down.weight"), "Q4_K");
-  EXPECT_EQ(TypeOf("blk.1.ffn_down.weight"), "Q6_K");
-  EXPECT_EQ(TypeOf("blk.1.attn_output.weight"), "Q8_0");
+  EXPECT_EQ(TypeOf("blk.2.ffn_down.weight"), "Q6_K");
+  EXPECT_EQ(TypeOf("blk.1.attn_output.weight"), "Q5_0");
   EXPECT_EQ(TypeOf("output.weight"), "Q6_K");
   EXPECT_ERROR(NamedShape("2b"), "tiny, 1b, 7b, 8b, 70b, tiny-moe");
   EXPECT_ERROR(WriteRandomModel(tiny, "IQ4_NL", 1, output_), "IQ4_NL");

@@ -69,7 +69,7 @@ class BenchCommand final : public Command {
                  "Random weights in place of -m: tiny, 1b, 7b, 8b, 70b, tiny-moe, moe, "
                  "30b-moe or 235b-moe");
     flags.Text("--type", "TYPE", type_,
-               "Of those weights: a tensor type or Q4_K_M (default: Q4_0)");
+               "Of those weights: a tensor type, or a mix such as Q4_K_M (default: Q4_0)");
     target_.Declare(flags);
   }
 

@@ -1,5 +1,7 @@
 #include "base/host.h"
+#include "base/units.h"
 #include "tools/weft/command.h"
+#include "tools/weft/io.h"
 #include "tools/weft/models/convert.h"
 #include "tools/weft/models/resolve.h"
 
@@ -11,22 +13,26 @@ class QuantizeCommand final : public Command {
   void Declare(Flags& flags) override {
     flags.Text("IN", "MODEL", input_, kModelHelp).required = true;
     flags.Text("OUT", "FILE", output_, "The GGUF file to write").required = true;
-    flags
-        .Parsed("TYPE", "TYPE", type_, ParseOutputType,
-                "F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0")
-        .required = true;
+    flags.Parsed("TYPE", "TYPE", mix_, ParseMix, MixNames()).required = true;
+    flags.Parsed("--shard-size", "SIZE", shard_bytes_, ParseBytes,
+                 "Write shards of at most this size, such as 48GB, and print their paths");
     flags.Count("--threads", threads_, 1, kMostThreads, "Default: one for each core");
   }
 
   absl::Status Run() override {
     WEFT_ASSIGN_OR_RETURN(const std::string input, FetchModel(input_));
-    return ConvertModel(input, output_, type_, threads_);
+    WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
+                          ConvertModel(input, output_, mix_, threads_, shard_bytes_));
+    if (shard_bytes_ == kNoShardLimit) return absl::OkStatus();
+    for (const std::string& path : paths) Print(path + "\n");
+    return absl::OkStatus();
   }
 
  private:
   std::string input_;
   std::string output_;
-  TensorType type_ = TensorType::kQ8_0;
+  Mix mix_ = {};
+  int64_t shard_bytes_ = kNoShardLimit;
   int threads_ = AvailableCores();
 };
 

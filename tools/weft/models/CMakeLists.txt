@@ -2,6 +2,7 @@ weft_library(weft_models
   SOURCES
     conversion_cache.cc
     convert.cc
+    mix.cc
     random_model.cc
     random_weights.cc
     resolve.cc

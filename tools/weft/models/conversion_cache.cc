@@ -52,13 +52,13 @@ void RemoveOtherVersions(const fs::path& current) {
 }  // namespace
 
 absl::StatusOr<std::string> ConvertOnce(const std::string& cache, const std::string& folder,
-                                        TensorType type, int threads) {
+                                        const Mix& mix, int threads) {
   std::error_code error;
   const fs::path place = fs::canonical(folder, error);
   if (error) return NotFound("cannot open {}: {}", folder, error.message());
   WEFT_ASSIGN_OR_RETURN(const std::string state, State(place));
   const std::string entry =
-      fmt::format("{}/{}-{}-{}", cache, place.filename().string(), Hash(place), Name(type));
+      fmt::format("{}/{}-{}-{}", cache, place.filename().string(), Hash(place), mix.name);
   const std::string path = fmt::format("{}/{}.gguf", entry, state);
   if (gguf::ModelFile::Open(path).ok()) return path;
 
@@ -67,7 +67,7 @@ absl::StatusOr<std::string> ConvertOnce(const std::string& cache, const std::str
   WEFT_ASSIGN_OR_RETURN(const auto lock, hub::FileLock::Acquire(entry + "/lock"));
   if (gguf::ModelFile::Open(path).ok()) return path;  // Another process converted it.
   RemoveOtherVersions(path);
-  WEFT_RETURN_IF_ERROR(ConvertModel(folder, path, type, threads));
+  WEFT_RETURN_IF_ERROR(ConvertModel(folder, path, mix, threads).status());
   return path;
 }
 

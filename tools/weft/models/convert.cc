@@ -22,16 +22,8 @@
 namespace weft {
 namespace {
 
-using enum TensorType;
 using gguf::TensorInfo;
 
-struct OutputType {
-  TensorType type;
-  uint32_t file_type;  // For general.file_type.
-};
-
-constexpr OutputType kOutputTypes[] = {{kF32, 0},  {kF16, 1},  {kBF16, 32}, {kQ8_0, 7},
-                                       {kQ4_0, 2}, {kQ4_1, 3}, {kQ5_0, 8},  {kQ5_1, 9}};
 constexpr uint32_t kQuantizationVersion = 2;
 
 // Rows are whole blocks in both types, so a tensor can be cut at any multiple of the largest block
@@ -65,40 +57,44 @@ absl::StatusOr<Input> OpenInput(const std::string& path) {
 
 bool IsQuantized(TensorType type) { return Describe(type).block_size > 1; }
 
-TensorType PreferredType(const TensorInfo& tensor, TensorType type) {
-  // A router's choice of experts turns on small differences.
-  if (tensor.rows() == 1 || !tensor.name.ends_with(".weight") ||
-      tensor.name.ends_with("_norm.weight") || tensor.name.ends_with("ffn_gate_inp.weight")) {
-    return kF32;
-  }
-  const bool per_token = tensor.name == "token_embd.weight" || tensor.name == "output.weight";
-  return per_token && IsQuantized(type) ? kQ8_0 : type;
-}
-
 // The tensors as they will be written.
-absl::StatusOr<std::vector<TensorInfo>> ChooseTypes(std::span<const TensorInfo> tensors,
-                                                    TensorType type) {
-  std::vector<TensorInfo> chosen(tensors.begin(), tensors.end());
-  std::vector<const TensorInfo*> ragged;
+absl::StatusOr<std::vector<TensorInfo>> ChooseTypes(const Input& input, const Mix& mix) {
+  std::vector<TensorInfo> chosen(input.tensors.begin(), input.tensors.end());
+  const std::vector<const TensorInfo*> ragged = ApplyMix(mix, input.metadata, chosen);
   int requantized = 0;
-  for (TensorInfo& tensor : chosen) {
-    const TensorType from = tensor.type;
+  for (size_t index = 0; index < chosen.size(); ++index) {
+    const TensorInfo& tensor = chosen[index];
+    const TensorType from = input.tensors[index].type;
     if (!CanDecode(from)) {
       return Unimplemented("tensor {} has the unsupported type {}", tensor.name, Name(from));
     }
-    tensor.type = ConvertedType(tensor, type);
-    if (tensor.type != PreferredType(tensor, type)) ragged.push_back(&tensor);
     if (IsQuantized(from) && IsQuantized(tensor.type) && from != tensor.type) ++requantized;
   }
   if (!ragged.empty()) {
-    LogWarning("writing {} tensors as F16, as their rows are not whole blocks of {}: {} has {}",
-               ragged.size(), Name(type), ragged.front()->name, ragged.front()->columns());
+    const TensorInfo& first = *ragged.front();
+    LogWarning("the rows of {} tensors are not whole blocks of {}: {} has {}, and becomes {}",
+               ragged.size(), mix.name, first.name, first.columns(), Name(first.type));
   }
   if (requantized > 0) {
     LogWarning("{} tensors are already quantized; an F16 or BF16 input gives a better model",
                requantized);
   }
   return chosen;
+}
+
+absl::Status CheckOutput(const gguf::OutputFile& output, const Input& input, int64_t limit) {
+  for (const std::string& file : input.files) {
+    if (std::error_code error; std::filesystem::equivalent(file, output.path, error)) {
+      return InvalidArgument("the output {} is the input {}", output.path, file);
+    }
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto header, gguf::EncodeHeader(output.metadata, output.tensors));
+  if (header.file_bytes > limit) {
+    LogWarning("{} takes {}, over the limit of {}, as {} cannot be cut", output.path,
+               FormatBytes(header.file_bytes), FormatBytes(limit),
+               output.tensors.empty() ? "the metadata" : output.tensors.front().name);
+  }
+  return absl::OkStatus();
 }
 
 bool AllFinite(std::span<const float> values) {
@@ -162,50 +158,33 @@ absl::Status WriteTensors(const Input& input, std::span<const TensorInfo> chosen
   return absl::OkStatus();
 }
 
-absl::StatusOr<OutputType> FindOutputType(std::string_view name) {
-  const absl::StatusOr<TensorType> type = TensorTypeFromName(name);
-  std::string known;
-  for (const OutputType& output : kOutputTypes) {
-    if (type.ok() && *type == output.type) return output;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", Name(output.type));
-  }
-  return InvalidArgument("Weft cannot write {}; the types are {}", name, known);
-}
-
 }  // namespace
 
-absl::StatusOr<TensorType> ParseOutputType(std::string_view name) {
-  WEFT_ASSIGN_OR_RETURN(const OutputType output, FindOutputType(name));
-  return output.type;
-}
-
-TensorType ConvertedType(const TensorInfo& tensor, TensorType type) {
-  const TensorType preferred = PreferredType(tensor, type);
-  return tensor.columns() % Describe(preferred).block_size == 0 ? preferred : kF16;
-}
-
-absl::Status ConvertModel(const std::string& input, const std::string& output, TensorType type,
-                          int threads) {
-  WEFT_ASSIGN_OR_RETURN(const OutputType output_type, FindOutputType(Name(type)));
+absl::StatusOr<std::vector<std::string>> ConvertModel(const std::string& input,
+                                                      const std::string& output, const Mix& mix,
+                                                      int threads, int64_t shard_bytes) {
   WEFT_ASSIGN_OR_RETURN(Input model, OpenInput(input));
-  for (const std::string& file : model.files) {
-    if (std::error_code error; std::filesystem::equivalent(file, output, error)) {
-      return InvalidArgument("the output {} is the input {}", output, file);
-    }
-  }
-  WEFT_ASSIGN_OR_RETURN(const std::vector<TensorInfo> chosen, ChooseTypes(model.tensors, type));
-
+  WEFT_ASSIGN_OR_RETURN(const std::vector<TensorInfo> chosen, ChooseTypes(model, mix));
   for (const auto key : {gguf::kShardIndexKey, gguf::kShardCountKey, gguf::kTotalTensorsKey}) {
     model.metadata.Erase(key);
   }
-  model.metadata.SetUint32("general.file_type", output_type.file_type);
+  model.metadata.SetUint32("general.file_type", mix.file_type);
   model.metadata.SetUint32("general.quantization_version", kQuantizationVersion);
-  WEFT_ASSIGN_OR_RETURN(const auto writer, gguf::Writer::Create(output, model.metadata, chosen));
+
+  WEFT_ASSIGN_OR_RETURN(const std::vector<gguf::OutputFile> files,
+                        gguf::CutIntoShards(output, model.metadata, chosen, shard_bytes));
+  std::vector<std::string> paths;
+  for (const gguf::OutputFile& file : files) {
+    WEFT_RETURN_IF_ERROR(CheckOutput(file, model, shard_bytes));
+    paths.push_back(file.path);
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto writer, gguf::Writer::Create(files));
 
   ThreadPool pool(std::max(threads, 1));
-  Progress progress(fmt::format("Converting to {}", Name(type)), gguf::TotalBytes(chosen));
+  Progress progress(fmt::format("Converting to {}", mix.name), gguf::TotalBytes(chosen));
   WEFT_RETURN_IF_ERROR(WriteTensors(model, chosen, pool, *writer, progress));
-  return writer->Commit();
+  WEFT_RETURN_IF_ERROR(writer->Commit());
+  return paths;
 }
 
 }  // namespace weft

@@ -1,27 +1,26 @@
 #pragma once
 
+#include <cstdint>
+#include <limits>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "base/tensor_type.h"
-#include "model/gguf/model_file.h"
+#include "tools/weft/models/mix.h"
 
 namespace weft {
 
-// A type that ConvertModel can write, by its name in any case. The error lists them.
-absl::StatusOr<TensorType> ParseOutputType(std::string_view name);
+inline constexpr int64_t kNoShardLimit = std::numeric_limits<int64_t>::max();
 
-// The type that `tensor` has once its model is converted to `type`.
-TensorType ConvertedType(const gguf::TensorInfo& tensor, TensorType type);
-
-// Writes `input`, a GGUF file or a checkpoint folder, as one GGUF file whose matrices have `type`.
-// Norms, biases and routers are F32. Below 8 bits the embedding and output matrices are Q8_0, and a
-// matrix whose rows are not whole blocks is F16. The result does not depend on `threads`.
+// Writes `input`, a GGUF file or a checkpoint folder, as GGUF with the types of `mix`, and returns
+// the files' paths. That is `output` alone, or shards named after it if it would be over
+// `shard_bytes`. The result does not depend on `threads`.
 //
 // It works a few megabytes at a time and shows progress. On failure, which includes a weight that
-// is not finite or that the type cannot hold, whatever was at `output` is still there.
-absl::Status ConvertModel(const std::string& input, const std::string& output, TensorType type,
-                          int threads);
+// is not finite or that its type cannot hold, whatever was at those paths is still there.
+absl::StatusOr<std::vector<std::string>> ConvertModel(const std::string& input,
+                                                      const std::string& output, const Mix& mix,
+                                                      int threads,
+                                                      int64_t shard_bytes = kNoShardLimit);
 
 }  // namespace weft

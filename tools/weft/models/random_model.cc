@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "model/gguf/header.h"
 #include "model/gguf/writer.h"
+#include "tools/weft/models/mix.h"
 #include "tools/weft/models/random_weights.h"
 
 namespace weft {
@@ -20,18 +21,10 @@ using enum TensorType;
 constexpr int kFixedTokens = 3 + 256;
 constexpr int64_t kChunkElements = 1 << 20;
 
-struct TypeMix {
+struct MatrixTypes {
   TensorType usual;
-  TensorType wider;  // Of the V and down matrices in every other layer.
   TensorType output;
 };
-
-absl::StatusOr<TypeMix> ParseMix(std::string_view name) {
-  if (absl::AsciiStrToUpper(std::string(name)) == "Q4_K_M") return TypeMix{kQ4_K, kQ6_K, kQ6_K};
-  WEFT_ASSIGN_OR_RETURN(const TensorType type, TensorTypeFromName(name));
-  if (!Describe(type).supported) return Unimplemented("tensor type {} is not supported", name);
-  return TypeMix{type, type, RowBytes(type, 256) >= 256 ? type : kQ6_K};
-}
 
 absl::Status CheckShape(const RandomShape& shape) {
   if (std::min({shape.layers, shape.width, shape.inner, shape.heads, shape.kv_heads,
@@ -105,7 +98,7 @@ gguf::Metadata DescribeModel(const RandomShape& shape) {
   return metadata;
 }
 
-std::vector<gguf::TensorInfo> ListTensors(const RandomShape& shape, const TypeMix& mix) {
+std::vector<gguf::TensorInfo> ListTensors(const RandomShape& shape, const MatrixTypes& mix) {
   std::vector<gguf::TensorInfo> tensors;
   const auto add_vector = [&](const std::string& name, int64_t length) {
     tensors.push_back({name, kF32, {length}});
@@ -122,11 +115,10 @@ std::vector<gguf::TensorInfo> ListTensors(const RandomShape& shape, const TypeMi
   add_matrix("token_embd", mix.usual, shape.vocabulary, shape.width);
   for (int layer = 0; layer < shape.layers; ++layer) {
     const std::string block = fmt::format("blk.{}.", layer);
-    const TensorType wider = layer % 2 == 1 ? mix.wider : mix.usual;
     add_vector(block + "attn_norm.weight", shape.width);
     add_matrix(block + "attn_q", mix.usual, queries, shape.width);
     add_matrix(block + "attn_k", mix.usual, keys, shape.width);
-    add_matrix(block + "attn_v", wider, keys, shape.width);
+    add_matrix(block + "attn_v", mix.usual, keys, shape.width);
     if (shape.architecture.starts_with("qwen2")) {
       add_vector(block + "attn_q.bias", queries);
       add_vector(block + "attn_k.bias", keys);
@@ -143,7 +135,7 @@ std::vector<gguf::TensorInfo> ListTensors(const RandomShape& shape, const TypeMi
     const auto add_gated = [&](const char* suffix, int inner, int experts) {
       add_matrix(block + "ffn_gate" + suffix, mix.usual, inner, shape.width, experts);
       add_matrix(block + "ffn_up" + suffix, mix.usual, inner, shape.width, experts);
-      add_matrix(block + "ffn_down" + suffix, wider, shape.width, inner, experts);
+      add_matrix(block + "ffn_down" + suffix, mix.usual, shape.width, inner, experts);
     };
     if (shape.experts > 0) {
       tensors.push_back({block + "ffn_gate_inp.weight", kF32, {shape.width, shape.experts}});
@@ -160,8 +152,15 @@ std::vector<gguf::TensorInfo> ListTensors(const RandomShape& shape, const TypeMi
 
 absl::StatusOr<gguf::Header> RandomHeader(const RandomShape& shape, std::string_view type) {
   WEFT_RETURN_IF_ERROR(CheckShape(shape));
-  WEFT_ASSIGN_OR_RETURN(const TypeMix mix, ParseMix(type));
-  return gguf::Header{DescribeModel(shape), ListTensors(shape, mix)};
+  if (const absl::StatusOr<TensorType> usual = TensorTypeFromName(type); usual.ok()) {
+    if (!Describe(*usual).supported) return Unimplemented("tensor type {} is not supported", type);
+    const TensorType output = RowBytes(*usual, 256) >= 256 ? *usual : kQ6_K;
+    return gguf::Header{DescribeModel(shape), ListTensors(shape, {*usual, output})};
+  }
+  WEFT_ASSIGN_OR_RETURN(const Mix mix, ParseMix(type));
+  gguf::Header header = {DescribeModel(shape), ListTensors(shape, {kF32, kF32})};
+  ApplyMix(mix, header.metadata, header.tensors);
+  return header;
 }
 
 }  // namespace

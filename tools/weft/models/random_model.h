@@ -28,10 +28,11 @@ struct RandomShape {
 // "tiny", "1b", "7b", "8b", "70b", "tiny-moe", "moe", "30b-moe" or "235b-moe".
 absl::StatusOr<RandomShape> NamedShape(std::string_view name);
 
-// Writes a GGUF file, atomically, that depends only on the arguments. `type` is a tensor type or
-// Q4_K_M. Weights have mean 0 and deviation 0.02, and norms are 1. As in published files, the
-// output matrix of a model below 8 bits is Q6_K, and a matrix whose rows are not whole blocks of
-// its type is Q8_0. The vocabulary is SentencePiece's kind.
+// Writes a GGUF file, atomically, that depends only on the arguments. Weights have mean 0 and
+// deviation 0.02, and norms are 1. The vocabulary is SentencePiece's kind.
+//
+// `type` is a tensor type, or else a mix such as Q4_K_M. With a tensor type, the output matrix of a
+// model below 8 bits is Q6_K, and a matrix whose rows are not whole blocks is Q8_0.
 absl::Status WriteRandomModel(const RandomShape& shape, std::string_view type, uint64_t seed,
                               const std::string& path);
 

@@ -10,12 +10,12 @@
 #include "model/gguf/model_file.h"
 #include "model/hub/hub.h"
 #include "tools/weft/models/conversion_cache.h"
-#include "tools/weft/models/convert.h"
+#include "tools/weft/models/mix.h"
 
 namespace weft {
 namespace {
 
-constexpr TensorType kDefaultType = TensorType::kQ8_0;
+constexpr std::string_view kDefaultMix = "Q8_0";
 
 // Empty if it is not set.
 std::string Variable(const char* name) {
@@ -32,12 +32,12 @@ hub::Server HubServer() {
   return server;
 }
 
-absl::StatusOr<TensorType> ConversionType(const std::string& quant) {
-  return quant.empty() ? kDefaultType : ParseOutputType(quant);
+absl::StatusOr<Mix> ConversionType(const std::string& quant) {
+  return ParseMix(quant.empty() ? kDefaultMix : quant);
 }
 
 // Why a checkpoint would be of no use, if QUANT is a type that Weft cannot write.
-absl::Status Objection(const absl::StatusOr<TensorType>& type) {
+absl::Status Objection(const absl::StatusOr<Mix>& type) {
   return Annotate(type.status(), "the repository has no GGUF model");
 }
 
@@ -74,7 +74,7 @@ absl::StatusOr<std::string> CacheFolder() {
 
 absl::StatusOr<std::string> ResolveModel(const std::string& reference, int threads) {
   std::string path = reference;
-  absl::StatusOr<TensorType> type = kDefaultType;
+  absl::StatusOr<Mix> type = ParseMix(kDefaultMix);
   if (reference.starts_with(hub::kScheme)) {
     WEFT_ASSIGN_OR_RETURN(const hub::Reference parsed, hub::Reference::Parse(reference));
     type = ConversionType(parsed.quant);
@@ -97,7 +97,7 @@ absl::StatusOr<std::string> FetchModel(const std::string& reference) {
 
 absl::StatusOr<ModelSpec> ReadSpecOnly(const std::string& reference, const RopeOverride& rope) {
   hub::Preview preview = reference;
-  absl::StatusOr<TensorType> type = kDefaultType;
+  absl::StatusOr<Mix> type = ParseMix(kDefaultMix);
   if (reference.starts_with(hub::kScheme)) {
     WEFT_ASSIGN_OR_RETURN(const hub::Reference parsed, hub::Reference::Parse(reference));
     type = ConversionType(parsed.quant);
@@ -108,7 +108,7 @@ absl::StatusOr<ModelSpec> ReadSpecOnly(const std::string& reference, const RopeO
     WEFT_ASSIGN_OR_RETURN(preview, PreviewLocal(*path));
   }
   if (auto* const outline = std::get_if<gguf::Header>(&preview)) {
-    for (gguf::TensorInfo& tensor : outline->tensors) tensor.type = ConvertedType(tensor, *type);
+    ApplyMix(*type, outline->metadata, outline->tensors);
     WEFT_ASSIGN_OR_RETURN(preview, gguf::ModelFile::FromHeaders(
                                        reference, [&](const std::string&) { return *outline; }));
   }
