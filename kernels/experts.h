@@ -3,11 +3,10 @@
 
 #include <cstdint>
 
+#include "base/expert_groups.h"
 #include "kernels/views.h"
 
 namespace weft {
-
-inline constexpr int kMostGroups = 64;
 
 // A token chooses the `used` experts with the greatest merits, the lower id on a tie, in that
 // order. An expert's affinity is the softmax of the logits, or its own logit's sigmoid, and its

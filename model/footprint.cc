@@ -75,6 +75,21 @@ int64_t GpuExpertWorkspaceBytes(const ActivationWidths& widths, int64_t step_tok
          32 * kMiB;
 }
 
+// What the mixers need beyond plain attention.
+int64_t GpuMixerWorkspaceBytes(const ModelSpec& spec, int64_t step_tokens) {
+  int64_t bytes = spec.delta_net() != nullptr ? 32 * step_tokens : 0;
+  const HeadsSpec* heads = spec.heads();
+  if (heads == nullptr) return bytes;
+  // A second work list, and its page tables.
+  if (spec.window() > 0) bytes += 32 * step_tokens * (2 + heads->count / 16) + 2 * kMiB;
+  if (heads->latent_size == 0) return bytes;
+  // Partial results beyond the usual ones, and the f16 rows of the heads' products.
+  const int64_t count = heads->count;
+  return bytes + std::max<int64_t>(640 * count * (4 * heads->latent_size + 16) - 60 * kMiB, 0) +
+         std::max<int64_t>(16384, 128 * count) *
+             (2 * RoundUp(heads->size, kMatrixColumnPadding) + 9);
+}
+
 // The rest are in floats for each token of a step.
 
 int64_t ExpertOutputFloats(const ActivationWidths& widths) {
@@ -241,7 +256,8 @@ int64_t WorkspaceBytes(const ModelSpec& spec, int step_tokens, Processor process
   if (!owns_layers) return products + 48 * kMiB;
   // Attention's queries and work list, the sampler's weights, and partial sums.
   return products + step_tokens * widths.queries * kFloatBytes +
-         2 * kLogitRows * kFloatBytes * spec.vocabulary + 120 * kMiB;
+         2 * kLogitRows * kFloatBytes * spec.vocabulary + 120 * kMiB +
+         GpuMixerWorkspaceBytes(spec, step_tokens);
 }
 
 int64_t ScratchBytes(const ModelSpec& spec, const StepLimits& limits, Processor processor,

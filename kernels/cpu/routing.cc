@@ -57,7 +57,7 @@ void RouteByMerit(std::span<const float> logits, const RoutingRule& rule, std::s
   const auto offer = [&](int group, Greatest& to) {
     for (int i = group * size; i < (group + 1) * size; ++i) to.Offer(affinities.MeritOf(i));
   };
-  Rank best_groups[kMostGroups];
+  Rank best_groups[kMostExpertGroups];
   Greatest groups({best_groups, best_groups + rule.used_groups});
   for (int group = 0; group < rule.groups; ++group) {
     Rank two[2];

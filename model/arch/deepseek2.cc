@@ -68,6 +68,10 @@ MixerSpec ReadLatentAttention(SpecReader& reader, const AttentionTraits&, int la
   const int heads = reader.Size("attention.head_count");
   const int rank = reader.Size("attention.kv_lora_rank");
   const LatentSizes size = ReadLatentSizes(reader);
+  if (size.unrotated > rank) {
+    reader.Fail(
+        InvalidArgument("keys of {} cannot come from a latent of {}", size.unrotated, rank));
+  }
   TensorSpec norm = reader.Vector(block + "attn_norm.weight", width);
   const TensorSpec key = reader.Matrix(block + "attn_kv_a_mqa.weight", rank + size.rotated, width);
   LatentAttentionSpec core = {

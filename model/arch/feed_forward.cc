@@ -1,5 +1,6 @@
 #include "model/arch/feed_forward.h"
 
+#include "base/expert_groups.h"
 #include "base/status.h"
 
 namespace weft {
@@ -8,9 +9,6 @@ namespace {
 // Values of expert_gating_func.
 constexpr int64_t kSoftmax = 1;
 constexpr int64_t kSigmoid = 2;
-
-// As many as the kernels rank.
-constexpr int kMostExpertGroups = 64;
 
 // Other engines ignore these settings in such a family, so a file that has them is a mistake.
 void CheckPlainRouting(SpecReader& reader) {

@@ -118,7 +118,7 @@ def test_as_a_draft_model(processes, tmp_path, name):
 def test_emulated_gpus_agree_with_each_other_and_the_cpu(processes, emulated, tmp_path, name):
     options = {"layers": 3, "heads": 2, "kv_heads": 1, "head_size": 64, "types": ["F16"]}
     if name == "deepseek2":
-        options |= {"rank": 512, "rotated": 64, "layers": 2}
+        options |= {"rank": 128, "rotated": 64, "layers": 2}
     if name in ("gemma2", "gemma3", "gpt-oss"):
         options["settings"] = {"attention.sliding_window": 40}
     model = FAMILIES[name](**options)
