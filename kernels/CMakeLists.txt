@@ -8,6 +8,7 @@ weft_library(weft_kernels
     cpu/cpu_backend.cc
     cpu/delta_net.cc
     cpu/expert_multiplier.cc
+    cpu/grid_panel.cc
     cpu/instruction_set.cc
     cpu/matmul.cc
     cpu/memory.cc

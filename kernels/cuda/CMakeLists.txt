@@ -17,6 +17,9 @@ set(sources
   matmul/fetch.cu
   matmul/format_table.cc
   matmul/grouped_products.cc
+  matmul/instances/iq1_iq3.cu
+  matmul/instances/iq2.cu
+  matmul/instances/iq4_mxfp4.cu
   matmul/instances/q2_k_q3_k.cu
   matmul/instances/q4_k_to_q6_k.cu
   matmul/instances/q4_q5.cu

@@ -4,6 +4,16 @@
 
 #include "base/status.h"
 #include "kernels/quant/floats.h"
+#include "kernels/quant/iq1_m.h"
+#include "kernels/quant/iq1_s.h"
+#include "kernels/quant/iq2_s.h"
+#include "kernels/quant/iq2_xs.h"
+#include "kernels/quant/iq2_xxs.h"
+#include "kernels/quant/iq3_s.h"
+#include "kernels/quant/iq3_xxs.h"
+#include "kernels/quant/iq4_nl.h"
+#include "kernels/quant/iq4_xs.h"
+#include "kernels/quant/mxfp4.h"
 #include "kernels/quant/q2_k.h"
 #include "kernels/quant/q3_k.h"
 #include "kernels/quant/q4_0.h"
@@ -51,13 +61,18 @@ constexpr Codec CodecOf(TensorType type) {
 }
 
 constexpr Codec kCodecs[] = {
-    CodecOf<quant::F32>(TensorType::kF32),   CodecOf<quant::F16>(TensorType::kF16),
-    CodecOf<quant::BF16>(TensorType::kBF16), CodecOf<quant::Q4_0>(TensorType::kQ4_0),
-    CodecOf<quant::Q4_1>(TensorType::kQ4_1), CodecOf<quant::Q5_0>(TensorType::kQ5_0),
-    CodecOf<quant::Q5_1>(TensorType::kQ5_1), CodecOf<quant::Q8_0>(TensorType::kQ8_0),
-    CodecOf<quant::Q2_K>(TensorType::kQ2_K), CodecOf<quant::Q3_K>(TensorType::kQ3_K),
-    CodecOf<quant::Q4_K>(TensorType::kQ4_K), CodecOf<quant::Q5_K>(TensorType::kQ5_K),
-    CodecOf<quant::Q6_K>(TensorType::kQ6_K),
+    CodecOf<quant::F32>(TensorType::kF32),         CodecOf<quant::F16>(TensorType::kF16),
+    CodecOf<quant::BF16>(TensorType::kBF16),       CodecOf<quant::Q4_0>(TensorType::kQ4_0),
+    CodecOf<quant::Q4_1>(TensorType::kQ4_1),       CodecOf<quant::Q5_0>(TensorType::kQ5_0),
+    CodecOf<quant::Q5_1>(TensorType::kQ5_1),       CodecOf<quant::Q8_0>(TensorType::kQ8_0),
+    CodecOf<quant::Q2_K>(TensorType::kQ2_K),       CodecOf<quant::Q3_K>(TensorType::kQ3_K),
+    CodecOf<quant::Q4_K>(TensorType::kQ4_K),       CodecOf<quant::Q5_K>(TensorType::kQ5_K),
+    CodecOf<quant::Q6_K>(TensorType::kQ6_K),       CodecOf<quant::IQ4_NL>(TensorType::kIQ4_NL),
+    CodecOf<quant::IQ4_XS>(TensorType::kIQ4_XS),   CodecOf<quant::MXFP4>(TensorType::kMXFP4),
+    CodecOf<quant::IQ3_XXS>(TensorType::kIQ3_XXS), CodecOf<quant::IQ3_S>(TensorType::kIQ3_S),
+    CodecOf<quant::IQ2_XXS>(TensorType::kIQ2_XXS), CodecOf<quant::IQ2_XS>(TensorType::kIQ2_XS),
+    CodecOf<quant::IQ2_S>(TensorType::kIQ2_S),     CodecOf<quant::IQ1_S>(TensorType::kIQ1_S),
+    CodecOf<quant::IQ1_M>(TensorType::kIQ1_M),
 };
 
 const Codec* Find(TensorType type) {

@@ -76,6 +76,15 @@ struct Nibbles {
   }
 };
 
+// In a format with a codebook, the level of each 4-bit code.
+using LevelTable = std::array<int8_t, 16>;
+
+inline void DecodeCodes(const Nibbles& nibbles, const LevelTable& levels, float step,
+                        float* values) {
+  const Levels codes = nibbles.Unpack();
+  for (int i = 0; i < 32; ++i) values[i] = step * static_cast<float>(levels[codes[i]]);
+}
+
 // The fifth bits of 32 levels, from the lowest bit of the first byte on.
 struct FifthBits {
   uint8_t bytes[4];

@@ -6,7 +6,7 @@ import pytest
 from tests.support import api
 from tests.support.processes import Processes, wait_until
 from tests.support.program import refusal_of
-from tests.support.tiny_model import ALL_TYPES, TinyModel, random_tokens
+from tests.support.tiny_model import ALL_TYPES, CODEBOOK_TYPES, TinyModel, random_tokens
 
 # Attention splits its keys every 256, so the prompt crosses the ends of seven splits and decoding
 # crosses an eighth. The reply is longer than a page, so that it must grow into a new one.
@@ -30,7 +30,8 @@ def other(i, max_tokens):
 def model(tmp_path_factory):
     """Its matrices are of every type, so every kernel takes part."""
     shape = {"layers": 7, "width": 256, "inner": 512, "heads": 4, "kv_heads": 2, "head_size": 64}
-    return TinyModel(**shape, types=ALL_TYPES).write(tmp_path_factory.mktemp("exact") / "all.gguf")
+    model = TinyModel(**shape, types=ALL_TYPES + CODEBOOK_TYPES)
+    return model.write(tmp_path_factory.mktemp("exact") / "all.gguf")
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import pytest
 from tests.support.oracle import Oracle, median_distance
 from tests.support.program import refusal_of
 from tests.support.tiny_families import YARN
-from tests.support.tiny_model import ALL_TYPES, TinyModel
+from tests.support.tiny_model import ALL_TYPES, CODEBOOK_TYPES, TinyModel
 
 MODELS = {
     "llama": {},
@@ -26,6 +26,7 @@ MODELS = {
     "rows of 32": {"width": 32, "inner": 32, "heads": 2, "types": ["Q4_0", "Q5_1"]},
     "rows of 896": {"width": 896, "inner": 96, "types": ["Q4_1", "Q5_0", "Q8_0"]},
     "every type": {"width": 256, "inner": 768, "heads": 4, "head_size": 64, "types": ALL_TYPES},
+    "codebooks": {"width": 256, "inner": 512, "heads": 4, "head_size": 64, "types": CODEBOOK_TYPES},
     "granite": {"architecture": "granite"},
 }
 # The first qwen2moe files have only feed_forward_length: of the shared expert, and of all the used.
@@ -43,6 +44,7 @@ MIXTURES = {
     "granitemoe, shared": {"architecture": "granitemoe", "shared_inner": 160},
     "olmoe": {"architecture": "olmoe", "kv_heads": 6},
     "every type": MODELS["every type"] | {"architecture": "qwen2moe", "inner": 256, "layers": 3},
+    "codebooks": MODELS["codebooks"] | {"architecture": "qwen3moe", "inner": 256},
 }
 
 
@@ -64,8 +66,9 @@ def test_random_routers_match_on_the_median_row(processes, tmp_path, name):
     assert oracle.error_of(processes.serve(oracle.path)) < oracle.tolerance
 
 
-def test_float_path_matches_to_the_rounding_of_the_cache(processes, tmp_path):
-    oracle = Oracle(TinyModel(**MODELS["every type"]), tmp_path, float_weights=True)
+@pytest.mark.parametrize("name", ["every type", "codebooks"])
+def test_float_path_matches_to_the_rounding_of_the_cache(processes, tmp_path, name):
+    oracle = Oracle(TinyModel(**MODELS[name]), tmp_path, float_weights=True)
     assert oracle.error_of(processes.serve(oracle.path, "--no-mul-mat-q")) < oracle.tolerance
 
 
@@ -82,8 +85,9 @@ def test_reference_device_matches(processes, tmp_path):
         MODELS["every type"] | {"inner": 256},
         {"architecture": "qwen2", "width": 384, "kv_heads": 2, "head_size": 64, "types": ["F16"]},
         {"architecture": "qwen3", "heads": 2, "head_size": 96, "types": ["F16"], "settings": YARN},
+        MODELS["codebooks"] | {"inner": 256},
     ],
-    ids=["every type", "qwen2", "qwen3"],
+    ids=["every type", "qwen2", "qwen3", "codebooks"],
 )
 def test_emulated_gpu_matches(emulated, tmp_path, options):
     """In a layer, llama.cpp here rounds two operands to f16: keys and values. A GPU also rounds

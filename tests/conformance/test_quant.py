@@ -1,15 +1,17 @@
 """Weft's tensor codecs against the `gguf` package, bit for bit."""
 
 import subprocess
+import sys
 
 import gguf
 import numpy as np
 import pytest
 
-from tests.support.program import BUILD
+from tests.support.program import BUILD, SOURCE
+from tests.support.tiny_model import CODEBOOK_TYPES
 
 ENCODED = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
-DECODED = [*ENCODED, "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+DECODED = [*ENCODED, "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", *CODEBOOK_TYPES]
 
 
 def convert(direction, name, data):
@@ -23,7 +25,7 @@ def test_decodes_random_blocks(name):
     kind = gguf.GGMLQuantizationType[name]
     size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     blocks = np.random.default_rng(1).integers(0, 256, (2**20 // size, block_bytes), np.uint8)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         expected = gguf.dequantize(blocks, kind)
     actual = convert("decode", name, blocks).view(np.float32).reshape(expected.shape)
 
@@ -31,6 +33,11 @@ def test_decodes_random_blocks(name):
     assert finite.mean() > 0.9
     np.testing.assert_array_equal(actual.view(np.uint32)[finite], expected.view(np.uint32)[finite])
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
+
+
+def test_the_codebooks_are_what_their_script_writes():
+    written = subprocess.check_output([sys.executable, SOURCE / "tools/write_codebooks.py"], text=True)
+    assert written == (SOURCE / "kernels/quant/codebooks.h").read_text()
 
 
 def rows_to_encode():

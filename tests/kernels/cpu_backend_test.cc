@@ -30,8 +30,7 @@ TEST(CpuBackendTest, RefusesWhatItCannotRun) {
                "DeltaNet kernel for head size 24");
   EXPECT_ERROR(backend->Allocate(int64_t{1} << 60), "cannot allocate");
   const std::byte zero[1] = {};
-  EXPECT_ERROR(LoadRepeating(*backend, {Must(TensorTypeFromName("IQ4_NL")), 1, 32}, zero),
-               "IQ4_NL");
+  EXPECT_ERROR(LoadRepeating(*backend, {Must(TensorTypeFromName("Q8_1")), 1, 32}, zero), "Q8_1");
   EXPECT_ERROR(LoadRepeating(*backend, {TensorType::kQ4_K, 1, 96}, zero), "96 columns");
   EXPECT_ERROR(LoadRepeating(*backend, {TensorType::kF32, 1, 32, 0}, zero), "0 matrices");
 }

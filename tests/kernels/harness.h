@@ -19,7 +19,7 @@ namespace weft::testing {
 inline constexpr double kRoundoff = 0x1p-24;  // The relative error of one f32 operation.
 
 inline constexpr WorkspaceShape kTestWorkspace = {.rows = 512,
-                                                  .input_columns = 2048,
+                                                  .input_columns = 2880,
                                                   .heads = 64,
                                                   .kv_heads = 8,
                                                   .head_size = 256,

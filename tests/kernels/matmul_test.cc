@@ -121,8 +121,8 @@ TEST_P(IntegerSumsTest, KeepTheNeighboursOfAnOutlier) {
 // beside its extreme group scales.
 TEST_P(IntegerSumsTest, NeverSaturate) {
   const int block_bytes = Describe(type_).block_bytes;
-  const bool scales_last =
-      type_ == TensorType::kQ2_K || type_ == TensorType::kQ3_K || type_ == TensorType::kQ6_K;
+  const bool scales_last = type_ == TensorType::kQ2_K || type_ == TensorType::kQ3_K ||
+                           type_ == TensorType::kQ6_K || type_ == TensorType::kIQ1_M;
   std::vector<std::byte> bytes;
   for (int cut = 0; cut < block_bytes; cut += 4) {
     for (const uint8_t before : {0x00, 0x7F, 0x80, 0xFF}) {
@@ -273,6 +273,17 @@ TEST_P(MatMulTest, LoadsLargeMatricesOnSeveralThreads) {
     for (int64_t i = 0; i < rows / 37; ++i) {
       ASSERT_TRUE(SameBits(output.view().Reshaped(37).Rows(i, 1), expected.view())) << i;
     }
+  }
+}
+
+// 2,880 columns are whole blocks, but no whole number of the float path's pieces.
+TEST(Mxfp4Test, TakesScalesBeyondTheRangeOfF16) {
+  Random random(1);
+  const FileMatrix matrix = Mxfp4OfEveryMagnitude(2880, random);
+  for (const int tokens : {1, 3}) {
+    const Guarded input = RepresentableInput(tokens, 2880, random);
+    ExpectNearReference(*Cpu(), matrix, input.view(), Rounding::kNone);
+    ExpectNearReference(*Cpu({.mul_mat_q = false}), matrix, input.view(), Rounding::kNone);
   }
 }
 

@@ -45,4 +45,19 @@ struct FileMatrix {
   std::vector<float> values;
 };
 
+// Its rows' scales run from 2^-100 to 2^100. Each row begins with a block of zeros, which has the
+// smallest scale there is.
+inline FileMatrix Mxfp4OfEveryMagnitude(int columns, Random& random) {
+  constexpr int kRows = 21;
+  std::vector<std::byte> bytes;
+  for (int row = 0; row < kRows; ++row) {
+    bytes.resize(bytes.size() + Describe(TensorType::kMXFP4).block_bytes);
+    for (int first = 32; first < columns; first += 32) {
+      bytes.push_back(static_cast<std::byte>(28 + 10 * row - random() % 4));
+      for (int i = 0; i < 16; ++i) bytes.push_back(static_cast<std::byte>(random()));
+    }
+  }
+  return {{TensorType::kMXFP4, kRows, columns}, std::move(bytes)};
+}
+
 }  // namespace weft::testing

@@ -16,6 +16,7 @@ CHAT_TEMPLATE = (
     "<|im_start|>assistant\n{{ preface }}"
 )
 ALL_TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K F16 BF16 F32".split()  # noqa: SIM905
+CODEBOOK_TYPES = "IQ4_NL IQ4_XS MXFP4 IQ3_XXS IQ3_S IQ2_XXS IQ2_XS IQ2_S IQ1_S IQ1_M".split()  # noqa: SIM905
 
 GRANITE_SCALES = {
     "embedding_scale": 1.5,
@@ -32,6 +33,7 @@ K_SCALES = {
     Type.Q4_K: {0: 1, 2: 7.5},
     Type.Q5_K: {0: 1, 2: 15.5},
     Type.Q6_K: {208: 1},
+    **{Type[name]: {0: 1} for name in CODEBOOK_TYPES if name != "MXFP4"},
 }
 
 
@@ -48,10 +50,14 @@ def random_matrix(random, kind, rows, columns, deviation):
     if kind not in K_SCALES:
         values = random.standard_normal((rows, columns), np.float32) * np.float32(deviation)
         return gguf.quantize(values, kind)
-    shape = (rows * columns // 256, gguf.GGML_QUANT_SIZES[kind][1])
-    blocks = random.integers(0, 256, shape, np.uint8)
+    size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(0, 256, (rows * columns // size, block_bytes), np.uint8)
 
     def set_scale(scale):
+        if kind == Type.IQ1_M:  # Its last four 16-bit words each end in a nibble of the scale.
+            nibbles = np.float16(scale).view(np.uint16) >> np.arange(0, 16, 4) & 15
+            blocks[:, -7::2] = blocks[:, -7::2] & 15 | nibbles << 4
+            return
         for offset, ratio in K_SCALES[kind].items():
             blocks[:, offset : offset + 2] = np.array([scale * ratio], np.float16).view(np.uint8)
 

@@ -134,7 +134,7 @@ TEST_F(ModelsTest, ARandomModelDependsOnItsSeedAndMixesTypes) {
   EXPECT_EQ(TypeOf("blk.1.attn_output.weight"), "Q5_0");
   EXPECT_EQ(TypeOf("output.weight"), "Q6_K");
   EXPECT_ERROR(NamedShape("2b"), "tiny, 1b, 7b, 8b, 70b, tiny-moe");
-  EXPECT_ERROR(WriteRandomModel(tiny, "IQ4_NL", 1, output_), "IQ4_NL");
+  EXPECT_ERROR(WriteRandomModel(tiny, "TQ1_0", 1, output_), "TQ1_0");
 }
 
 TEST(RandomSpecTest, HasThePublishedSizesOfQwen3) {

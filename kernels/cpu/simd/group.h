@@ -19,6 +19,8 @@ struct Scheme {
   bool is_signed = false;
 };
 
+inline constexpr Scheme kSignedHalves = {.run = 4, .middle = 32, .has_multipliers = true};
+
 // In a group of a strip, weight = scale * multiplier * (level - middle) + minimum.
 struct Scales {
   Floats scale;

@@ -1,8 +1,8 @@
 // The layout of a panel: its rows' GGUF blocks, interleaved.
 //
-// A block is cut into units of four bytes, or two for a 16-bit float. The unit at `offset` in row
-// r's block moves to kPanelRows * offset + r * its size. So one vector load fetches the same unit
-// of a strip of rows, and each lane works for one output. No bit is added or lost.
+// A block is cut into units of four bytes, or fewer for a smaller field. The unit at `offset` in
+// row r's block moves to kPanelRows * offset + r * its size. So one vector load fetches the same
+// unit of a strip of rows, and each lane works for one output. No bit is added or lost.
 #pragma once
 
 #include <cstddef>
@@ -30,13 +30,14 @@ WEFT_INLINE void InterleaveUnits(const std::byte* rows, int64_t row_bytes, size_
   }
 }
 
-// A block's bytes from kWordsBegin to kWordsEnd are four-byte units, and the rest are halves.
+// A block's bytes from kWordsBegin to kWordsEnd are four-byte units, and the rest are halves, or
+// single bytes if their number is odd.
 template <typename Block, size_t kWordsBegin, size_t kWordsEnd = sizeof(Block)>
 void Interleave(const std::byte* rows, int64_t row_bytes, std::byte* panel) {
   for (int64_t at = 0; at < row_bytes; at += sizeof(Block)) {
     const std::byte* from = rows + at;
     std::byte* to = panel + kPanelRows * at;
-    InterleaveUnits<2>(from, row_bytes, kWordsBegin, to);
+    InterleaveUnits<2 - kWordsBegin % 2>(from, row_bytes, kWordsBegin, to);
     InterleaveUnits<4>(from + kWordsBegin, row_bytes, kWordsEnd - kWordsBegin,
                        to + kPanelRows * kWordsBegin);
     InterleaveUnits<2>(from + kWordsEnd, row_bytes, sizeof(Block) - kWordsEnd,
@@ -50,11 +51,23 @@ struct StripReader {
   int strip;
 
   WEFT_INLINE Words Word(size_t field, size_t index = 0) const {
-    return Load<Words>(block + kPanelRows * (field + 4 * index) + strip * sizeof(Words));
+    return Load<Words>(AddressOfWord(field, index));
   }
 
-  WEFT_INLINE Floats Half(size_t field) const {
-    return FromFloat16(Load<Halves>(block + kPanelRows * field + strip * sizeof(Halves)));
+  WEFT_INLINE const std::byte* AddressOfWord(size_t field, size_t index) const {
+    return block + kPanelRows * (field + 4 * index) + strip * sizeof(Words);
+  }
+
+  WEFT_INLINE Words Short(size_t field) const { return ZeroExtend(HalvesOf(field)); }
+  WEFT_INLINE Floats Half(size_t field) const { return FromFloat16(HalvesOf(field)); }
+
+  WEFT_INLINE Words Byte(size_t field) const {
+    const auto row = [this](int lane) { return static_cast<uint32_t>(strip * kLanes + lane); };
+    return LookUpBytes(block + kPanelRows * field, FromLanes<Words>(row)) & 0xFF;
+  }
+
+  WEFT_INLINE Halves HalvesOf(size_t field) const {
+    return Load<Halves>(block + kPanelRows * field + strip * sizeof(Halves));
   }
 };
 

@@ -13,8 +13,6 @@
 
 namespace weft::cpu::WEFT_ISA {
 
-inline constexpr Scheme kSignedHalves = {.run = 4, .middle = 32, .has_multipliers = true};
-
 // `count` bits of each lane, from bit `first` on.
 WEFT_INLINE Ints Bits(Words words, int first, int count) {
   return reinterpret_cast<Ints>((words >> first) & ((1U << count) - 1));

@@ -91,6 +91,26 @@ template <Scheme kScheme>
   }
 }
 
+// A single token's sums stay in registers.
+template <Scheme kScheme, typename AnyGroup>
+WEFT_INLINE void AddToOne(const AnyGroup& group, const ActivationBlock& block,
+                          Floats (&totals)[kStrips]) {
+  Ints dots[1][kStrips] = {};
+  DotGroup<kScheme>(group, &block, dots);
+  WEFT_UNROLL
+  for (int strip = 0; strip < kStrips; ++strip) {
+    totals[strip] =
+        InRegister(AddScaled<kScheme>(dots[0][strip], group.ScalesOf(strip), block, totals[strip]));
+  }
+}
+
+WEFT_INLINE void StoreTotals(const Floats (&totals)[kStrips], PanelSums& sums) {
+  WEFT_UNROLL
+  for (int strip = 0; strip < kStrips; ++strip) {
+    Store(totals[strip], &sums.tokens[0][strip * kLanes]);
+  }
+}
+
 // A Format names its GGUF Block, its kScheme and its kPack function, and reads a strip of a packed
 // block through Levels(strip, group, quad) and ScalesOf(strip, group).
 template <typename Format>
@@ -140,17 +160,6 @@ class MulMatQ {
     }
   }
 
-  static WEFT_INLINE void AddToOne(PackedGroup<Format> group, const ActivationBlock& block,
-                                   Floats (&totals)[kStrips]) {
-    Ints dots[1][kStrips] = {};
-    DotGroup<kScheme>(group, &block, dots);
-    WEFT_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip) {
-      totals[strip] = InRegister(
-          AddScaled<kScheme>(dots[0][strip], group.ScalesOf(strip), block, totals[strip]));
-    }
-  }
-
   // Levels go from memory to the multiplier in registers.
   static void MultiplyOne(const PanelProduct& product, PanelSums& sums) {
     const QuantizedPass pass = product.quantized;
@@ -161,17 +170,14 @@ class MulMatQ {
       WEFT_UNROLL
       for (int i = 0; i < kGroups; ++i) {
         Prefetch(block, i);
-        AddToOne({block, i}, pass.blocks[first + i], totals);
+        AddToOne<kScheme>(PackedGroup<Format>{block, i}, pass.blocks[first + i], totals);
         if (pass.has_remainder[first + i].words[0] != 0) [[unlikely]] {
           CompilerBarrier();  // Or the usual path would spill its levels for this one.
-          AddToOne({block, i}, pass.remainders[first + i], totals);
+          AddToOne<kScheme>(PackedGroup<Format>{block, i}, pass.remainders[first + i], totals);
         }
       }
     }
-    WEFT_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip) {
-      Store(totals[strip], &sums.tokens[0][strip * kLanes]);
-    }
+    StoreTotals(totals, sums);
   }
 
   // Each group is unpacked once for all tokens, whose blocks then stream by in memory order.

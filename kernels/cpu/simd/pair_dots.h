@@ -10,7 +10,17 @@
 namespace weft::cpu::WEFT_ISA {
 
 // As many as the registers hold.
-constexpr int TileTokens(Scheme scheme) { return scheme.run == 4 ? 3 : 4; }
+constexpr int TileTokens(Scheme scheme) { return scheme.run == 2 || scheme.run == 4 ? 3 : 4; }
+
+// The longest run for levels of up to this magnitude. Blocks have no offsets for runs under four.
+constexpr Scheme SchemeFor(int largest, bool has_multipliers) {
+  if (largest <= 16 && !has_multipliers) return {.run = 8, .middle = 16};
+  if (largest <= 32) return {.run = 4, .middle = 32, .has_multipliers = has_multipliers};
+  return {.run = largest <= 64 ? 2 : 1, .has_multipliers = has_multipliers, .is_signed = true};
+}
+
+// The byte that DotGroup takes for zero.
+constexpr int ZeroLevel(Scheme scheme) { return scheme.middle; }
 
 // Twice in each lane.
 WEFT_INLINE Words AsMultipliers(Ints values) {

@@ -4,12 +4,21 @@
 
 #include "kernels/cpu/simd/formats.h"
 #include "kernels/cpu/simd/gemm.h"
+#include "kernels/cpu/simd/grid_mul_mat_q.h"
 #include "kernels/cpu/simd/interleave.h"
 #include "kernels/cpu/simd/k_formats.h"
 #include "kernels/cpu/simd/kernels.h"
 #include "kernels/cpu/simd/math.h"
 #include "kernels/cpu/simd/mul_mat_q.h"
+#include "kernels/cpu/simd/table_formats.h"
 #include "kernels/quant/codec.h"
+#include "kernels/quant/iq1_m.h"
+#include "kernels/quant/iq1_s.h"
+#include "kernels/quant/iq2_s.h"
+#include "kernels/quant/iq2_xs.h"
+#include "kernels/quant/iq2_xxs.h"
+#include "kernels/quant/iq3_s.h"
+#include "kernels/quant/iq3_xxs.h"
 
 namespace weft::cpu::WEFT_ISA {
 namespace {
@@ -64,13 +73,29 @@ struct TunedKernel {
 };
 
 constexpr TunedKernel kTunedKernels[] = {
-    {TensorType::kF32, FloatKernel<float>()},     {TensorType::kF16, FloatKernel<Float16>()},
-    {TensorType::kBF16, FloatKernel<BFloat16>()}, {TensorType::kQ4_0, MulMatQ<Q4_0>::Kernel()},
-    {TensorType::kQ4_1, MulMatQ<Q4_1>::Kernel()}, {TensorType::kQ5_0, MulMatQ<Q5_0>::Kernel()},
-    {TensorType::kQ5_1, MulMatQ<Q5_1>::Kernel()}, {TensorType::kQ8_0, MulMatQ<Q8_0>::Kernel()},
-    {TensorType::kQ2_K, MulMatQ<Q2_K>::Kernel()}, {TensorType::kQ3_K, MulMatQ<Q3_K>::Kernel()},
-    {TensorType::kQ4_K, MulMatQ<Q4_K>::Kernel()}, {TensorType::kQ5_K, MulMatQ<Q5_K>::Kernel()},
+    {TensorType::kF32, FloatKernel<float>()},
+    {TensorType::kF16, FloatKernel<Float16>()},
+    {TensorType::kBF16, FloatKernel<BFloat16>()},
+    {TensorType::kQ4_0, MulMatQ<Q4_0>::Kernel()},
+    {TensorType::kQ4_1, MulMatQ<Q4_1>::Kernel()},
+    {TensorType::kQ5_0, MulMatQ<Q5_0>::Kernel()},
+    {TensorType::kQ5_1, MulMatQ<Q5_1>::Kernel()},
+    {TensorType::kQ8_0, MulMatQ<Q8_0>::Kernel()},
+    {TensorType::kQ2_K, MulMatQ<Q2_K>::Kernel()},
+    {TensorType::kQ3_K, MulMatQ<Q3_K>::Kernel()},
+    {TensorType::kQ4_K, MulMatQ<Q4_K>::Kernel()},
+    {TensorType::kQ5_K, MulMatQ<Q5_K>::Kernel()},
     {TensorType::kQ6_K, MulMatQ<Q6_K>::Kernel()},
+    {TensorType::kIQ4_NL, MulMatQ<IQ4_NL>::Kernel()},
+    {TensorType::kIQ4_XS, MulMatQ<IQ4_XS>::Kernel()},
+    {TensorType::kMXFP4, MulMatQ<MXFP4>::Kernel()},
+    {TensorType::kIQ3_XXS, GridMulMatQ<quant::IQ3_XXS>::Kernel()},
+    {TensorType::kIQ3_S, GridMulMatQ<quant::IQ3_S>::Kernel()},
+    {TensorType::kIQ2_XXS, GridMulMatQ<quant::IQ2_XXS>::Kernel()},
+    {TensorType::kIQ2_XS, GridMulMatQ<quant::IQ2_XS>::Kernel()},
+    {TensorType::kIQ2_S, GridMulMatQ<quant::IQ2_S>::Kernel()},
+    {TensorType::kIQ1_S, GridMulMatQ<quant::IQ1_S>::Kernel()},
+    {TensorType::kIQ1_M, GridMulMatQ<quant::IQ1_M>::Kernel()},
 };
 
 // Stores value(token, column, count, old values) for each vector of `output`, which is a copy so

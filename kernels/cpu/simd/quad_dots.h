@@ -17,6 +17,17 @@ constexpr int TileTokens(Scheme scheme) {
   return scheme.has_multipliers ? 3 : 4;
 }
 
+// For levels of up to this magnitude: one whose offsets a block has ready, if there is one.
+constexpr Scheme SchemeFor(int largest, bool has_multipliers) {
+  if (has_multipliers && largest <= 32) return kSignedHalves;
+  return {.run = 1, .has_multipliers = has_multipliers, .is_signed = true};
+}
+
+// The byte that DotGroup takes for zero.
+constexpr int ZeroLevel(Scheme scheme) {
+  return scheme.is_signed && !kDotsSignedLevels ? 128 : scheme.middle;
+}
+
 WEFT_INLINE Words AsMultipliers(Ints values) { return reinterpret_cast<Words>(values); }
 
 // Unsigned ones have a middle of 128.
@@ -31,10 +42,10 @@ WEFT_INLINE uint32_t OffsetFor(uint32_t middle, uint32_t first_sum, uint32_t las
 
 template <Scheme kScheme>
 WEFT_INLINE Ints StartOfRun(const ActivationBlock& block, int half) {
-  Words start = {};
-  if (kScheme.is_signed && !kDotsSignedLevels) start = BroadcastWord(&block.offset_for_128);
-  if (kScheme.middle == 32) start = BroadcastWord(&block.offsets_for_32[half]);
-  if (kScheme.middle % 32 != 0) start = BroadcastWord(&block.offset_for_8) * (kScheme.middle / 8);
+  constexpr int kZero = ZeroLevel(kScheme);
+  Words start = BroadcastWord(&block.offset_for_8) * (kZero / 8);
+  if (kZero == 128) start = BroadcastWord(&block.offset_for_128);
+  if (kScheme.has_multipliers) start = BroadcastWord(&block.offsets_for_32[half]) * (kZero / 32);
   return reinterpret_cast<Ints>(start);
 }
 

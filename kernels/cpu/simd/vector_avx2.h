@@ -38,6 +38,12 @@ inline void StoreAsBytes(const Words (&values)[4], int8_t* bytes) {
                       Raw(__builtin_shufflevector(packed, packed, 0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
+inline Words LookUpBytes(const void* table, Words indices) {
+  const __m128i bytes = _mm_loadu_si128(static_cast<const __m128i*>(table));
+  return reinterpret_cast<Words>(
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytes), Raw(indices)));
+}
+
 inline Words ApplyByteSigns(Words values, Words signs) {
   return reinterpret_cast<Words>(_mm256_sign_epi8(Raw(values), Raw(signs)));
 }

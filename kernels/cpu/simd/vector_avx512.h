@@ -7,6 +7,7 @@
 
 #define WEFT_LANES 16
 #define WEFT_QUAD_DOTS
+#define WEFT_PERMUTES_SHORTS
 #include "kernels/cpu/simd/vector_types.h"
 
 namespace weft::cpu::WEFT_ISA {
@@ -44,6 +45,21 @@ inline void StoreAsBytes(const Words (&values)[2], int8_t* bytes) {
     reinterpret_cast<Bytes*>(bytes)[i] = __builtin_convertvector(values[i], Bytes);
   }
 }
+
+inline Words LookUpBytes(const void* table, Words indices) {
+  const __m128i bytes = _mm_loadu_si128(static_cast<const __m128i*>(table));
+  return reinterpret_cast<Words>(
+      _mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kAllLanes, bytes), Raw(indices)));
+}
+
+// The low bits of each of `indices` pick one of this many shorts at `table`, which is aligned.
+inline constexpr int kPermutedShorts = 64;
+inline Shorts PermuteShorts(const uint16_t* table, Shorts indices) {
+  const auto* halves = reinterpret_cast<const __m512i*>(table);
+  return reinterpret_cast<Shorts>(_mm512_permutex2var_epi16(halves[0], Raw(indices), halves[1]));
+}
+// In a larger table, a load for each index is faster.
+inline constexpr int kMostPermutedEntries = 512;
 
 inline Ints AddQuadDots(Ints sums, Words levels, Words activations) {
   return reinterpret_cast<Ints>(_mm512_dpbusd_epi32(Raw(sums), Raw(levels), Raw(activations)));

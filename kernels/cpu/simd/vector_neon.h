@@ -25,6 +25,11 @@ inline void StoreAsBytes(const Words (&values)[8], int8_t* bytes) {
   }
 }
 
+inline Words LookUpBytes(const void* table, Words indices) {
+  const uint8x16_t bytes = vld1q_u8(static_cast<const uint8_t*>(table));
+  return vreinterpretq_u32_u8(vqtbl1q_u8(bytes, vreinterpretq_u8_u32(indices)));
+}
+
 inline Ints AddQuadDots(Ints sums, Words levels, Words activations) {
   return vdotq_s32(sums, vreinterpretq_s8_u32(levels), vreinterpretq_s8_u32(activations));
 }

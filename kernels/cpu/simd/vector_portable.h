@@ -40,6 +40,13 @@ inline void StoreAsBytes(const Words (&values)[32 / kLanes], int8_t* bytes) {
   for (int i = 0; i < 32; ++i) bytes[i] = static_cast<int8_t>(values[i / kLanes][i % kLanes]);
 }
 
+// Each byte of `indices`, which is below 16, picks one of the 16 bytes at `table`.
+inline Words LookUpBytes(const void* table, Words indices) {
+  auto bytes = reinterpret_cast<SignedBytes>(indices);
+  for (int i = 0; i < 32; ++i) bytes[i] = static_cast<const int8_t*>(table)[bytes[i]];
+  return reinterpret_cast<Words>(bytes);
+}
+
 // Negates the bytes of `values` whose byte in `signs` is negative, and clears those where it is 0.
 inline Words ApplyByteSigns(Words values, Words signs) {
   auto bytes = reinterpret_cast<SignedBytes>(values);

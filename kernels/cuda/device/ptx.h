@@ -7,6 +7,8 @@
 // A function of device code, and one that host code calls too.
 #define WEFT_DEVICE __device__ __forceinline__
 #define WEFT_HOST_DEVICE __host__ __device__ __forceinline__
+// A constant in global memory, for LoadFromTable.
+#define WEFT_DEVICE_TABLE static __device__ const
 // A kernel, with its most threads and the blocks that must fit a multiprocessor's registers.
 #define WEFT_KERNEL(...) __global__ void __launch_bounds__(__VA_ARGS__)
 // Before a loop. Arrays stay in registers only if their indices are constants.
@@ -164,6 +166,13 @@ WEFT_DEVICE Words<1> LoadStreaming(const Words<1>* global) {
   Words<1> v;
   asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(v.at[0]) : "l"(global) : "memory");
   return v;
+}
+
+// Through L1. No kernel writes a table, so the compiler may move this load, or merge two.
+WEFT_DEVICE uint32_t LoadFromTable(const uint16_t* global) {
+  uint32_t value;
+  asm("ld.global.u16 %0, [%1];" : "=r"(value) : "l"(global));
+  return value;
 }
 
 // Hints, which need no register: the line at this address will soon be read.

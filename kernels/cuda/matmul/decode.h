@@ -1,8 +1,12 @@
 // From a chunk's bytes to the tensor cores' first operand, in registers.
 #pragma once
 
+#include <bit>
+
 #include "kernels/cuda/device/primitives.h"
 #include "kernels/cuda/matmul/formats.h"
+#include "kernels/quant/codebooks.h"
+#include "kernels/quant/levels.h"
 
 namespace weft::cuda::matmul {
 
@@ -31,8 +35,13 @@ struct LevelWords {
   uint32_t at[Levels::kLowBits + Levels::kHighBits];
 };
 
+// A lane's own words, and then the word in which its tail begins.
+struct OwnScales {
+  uint32_t at[3];
+};
+
 struct ScaleWords {
-  Words<2> own;
+  OwnScales own;
   Words<2> common;
 };
 
@@ -48,13 +57,26 @@ WEFT_DEVICE auto ReadLevels(const std::byte* span, int chunk, int half) {
 }
 
 template <typename Format, Memory kMemory>
-WEFT_DEVICE Words<2> ReadOwnScales(const std::byte* span, int chunk) {
-  const std::byte* own = span + Format::BodyOffset(chunk) + 2 * Format::kHalfBytes;
-  Words<2> words = {};
-  if constexpr (Format::Scales::kLaneBytes == 3) {
-    ReadWords<kMemory, 1>(own, 3 * Lane() / 4, words.at);  // The word of its first byte.
-  } else {
-    ReadWords<kMemory, Format::Scales::kLaneBytes / 4>(own, Lane(), words.at);
+WEFT_DEVICE OwnScales ReadOwnScales(const std::byte* span, int chunk) {
+  const std::byte* body = span + Format::BodyOffset(chunk);
+  OwnScales words = {};
+  ReadWords<kMemory, Format::kOwnWords>(body + 2 * Format::kHalfBytes, Lane(), words.at);
+  if constexpr (Format::kTailBits > 0) {
+    ReadWords<kMemory, 1>(body + Format::kTailOffset, Format::kTailBits * Lane() / 32,
+                          words.at + Format::kOwnWords);
+  }
+  return words;
+}
+
+// Moves the tail to the bottom of its word, below bits of no meaning. The whole warp calls it.
+template <typename Format>
+WEFT_DEVICE OwnScales WithTailInPlace(OwnScales words) {
+  if constexpr (Format::kTailBits > 0) {
+    uint32_t& tail = words.at[Format::kOwnWords];
+    // Any of its bits that the lane's word lacks are in the next lane's.
+    const uint64_t next =
+        32 % Format::kTailBits == 0 ? 0 : Shuffle(tail, (Lane() + 1) % kWarpLanes);
+    tail = static_cast<uint32_t>((next << 32 | tail) >> (Format::kTailBits * Lane() % 32));
   }
   return words;
 }
@@ -104,10 +126,48 @@ WEFT_DEVICE Words<4> DecodeLevels(const LevelWords<Planes<kLow, kHigh>>& words, 
   return levels;
 }
 
+// From a byte for each of a row's four columns.
+WEFT_DEVICE Words<4> FromBytes(uint32_t first_row, uint32_t second_row) {
+  return {PermuteBytes(first_row, 0, 0x4240), PermuteBytes(second_row, 0, 0x4240),
+          PermuteBytes(first_row, 0, 0x4341), PermuteBytes(second_row, 0, 0x4341)};
+}
+
 WEFT_DEVICE Words<4> DecodeLevels(const LevelWords<Bytes>& words, int step) {
-  const uint32_t* rows = &words.at[2 * step];
-  return {PermuteBytes(rows[0], 0, 0x4240), PermuteBytes(rows[1], 0, 0x4240),
-          PermuteBytes(rows[0], 0, 0x4341), PermuteBytes(rows[1], 0, 0x4341)};
+  return FromBytes(words.at[2 * step], words.at[2 * step + 1]);
+}
+
+// (level + middle) << shift for four codes, as bytes for PermuteBytes to choose among.
+constexpr uint32_t FourLevels(const quant::LevelTable& levels, int first, int middle, int shift) {
+  uint32_t bytes = 0;
+  for (int i = 0; i < 4; ++i) bytes |= ((levels[first + i] + middle) << shift & 0xFFU) << (8 * i);
+  return bytes;
+}
+
+template <int kFirstCode>
+inline constexpr uint32_t kFourIq4Levels = FourLevels(quant::kIq4Levels, kFirstCode, Bytes::kMiddle,
+                                                      0);
+
+// Three bits of a code choose in each half of the table, and the fourth between the halves.
+WEFT_DEVICE Words<4> DecodeLevels(const LevelWords<Iq4Codes>& words, int step) {
+  const uint32_t in_half = words.at[step] & 0x77777777;
+  const uint32_t halves = MaskOr(words.at[step] >> 1, 0x44444444, 0x32103210);
+  uint32_t rows[2];
+  WEFT_UNROLL
+  for (int row = 0; row < 2; ++row) {
+    const uint32_t codes = in_half >> (16 * row);
+    rows[row] = PermuteBytes(PermuteBytes(kFourIq4Levels<0>, kFourIq4Levels<4>, codes),
+                             PermuteBytes(kFourIq4Levels<8>, kFourIq4Levels<12>, codes),
+                             halves >> (16 * row));
+  }
+  return FromBytes(rows[0], rows[1]);
+}
+
+WEFT_DEVICE Words<4> DecodeLevels(const LevelWords<SmallFloats>& words, int step) {
+  constexpr uint32_t kMagnitudes = 0x0E0E0E0E;
+  constexpr uint32_t kMask = 0x8E008E00;
+  const uint32_t first = words.at[step];
+  const uint32_t second = ((first >> 3) & kMagnitudes) | ((first << 7) & ~kMagnitudes);
+  return {(first << 8) & kMask, (second << 8) & kMask, first & kMask, second & kMask};
 }
 
 WEFT_DEVICE Words<4> DecodeLevels(const LevelWords<Halves>& words, int step) {
@@ -134,6 +194,11 @@ WEFT_DEVICE Lines DecodeScales(RunScales<kMinimum>, const ScaleWords& words) {
   return {line, line};
 }
 
+WEFT_DEVICE Lines DecodeScales(RunPower, const ScaleWords& words) {
+  const Line line = {PermuteBytes(words.own.at[0], 0, 0x1404)};
+  return {line, line};
+}
+
 // (the field - kMiddle) * 2^kExponent, exactly. Beside 1024, f16's last place is worth 1.
 template <int kBits, int kMiddle, int kExponent>
 WEFT_DEVICE Half2 DecodeField(uint32_t fields, int index) {
@@ -146,11 +211,8 @@ template <int kBits, int kColumns, bool kMinimum>
 WEFT_DEVICE Lines DecodeScales(GroupScales<kBits, kColumns, kMinimum>, const ScaleWords& words) {
   using Scales = GroupScales<kBits, kColumns, kMinimum>;
   uint32_t fields = words.own.at[0];
-  if constexpr (Scales::kRowBits == 12) {
-    // Any of its three bytes that the lane's word lacks are in the next lane's.
-    const uint32_t next = Shuffle(fields, (Lane() + 1) % kWarpLanes);
-    fields = PermuteBytes(fields, next, 0x3210 + 0x1111 * (3 * Lane() % 4));
-    fields = PermuteBytes(fields, fields << 4, 0x7610);
+  if constexpr (Scales::kRowBits < 16) {
+    fields = PermuteBytes(fields, fields << (16 - Scales::kRowBits), 0x7610);
   }
   constexpr int kMiddle = kMinimum ? 0 : 1 << (kBits - 1);
   Lines lines;
@@ -170,50 +232,54 @@ WEFT_DEVICE Lines DecodeScales(GroupScales<kBits, kColumns, kMinimum>, const Sca
 
 // ---- Weights, each divided by its row's factor ----
 
-// For one chunk. The whole warp makes it.
+// Takes off a symmetric type's middle level, and allows for where the second row's levels are.
+template <typename Format>
+WEFT_DEVICE Line ForLevels(Line line) {
+  using Levels = typename Format::Levels;
+  if constexpr (!Format::Scales::kHasMinimum && Levels::kMiddle > 0) {
+    constexpr int kMiddle = std::countr_zero<unsigned>(Levels::kMiddle) + Levels::kUnitExponent;
+    line.offset = HalfMultiply(line.scale, Twice(kHalfSign | HalfPowerOfTwo(kMiddle)));
+  }
+  if constexpr (Levels::kSecondRowShift > 0) {
+    constexpr Half2 kRows = HalfPowerOfTwo(0) | HalfPowerOfTwo(-Levels::kSecondRowShift) << 16;
+    line.scale = HalfMultiply(line.scale, kRows);
+  }
+  return line;
+}
+
+// One fused operation makes each weight, so the offset cancels before anything is rounded.
+WEFT_DEVICE Words<4> Scaled(Words<4> levels, Line line) {
+  WEFT_UNROLL
+  for (int i = 0; i < 4; i += 2) {
+    levels.at[i] = HalfFma(levels.at[i], BothLow(line.scale), BothLow(line.offset));
+    levels.at[i + 1] = HalfFma(levels.at[i + 1], BothHigh(line.scale), BothHigh(line.offset));
+  }
+  return levels;
+}
+
+// For one chunk. The whole warp makes it. The grid types have their own, in grid_decode.h.
 template <typename Format>
 class Decoder {
   using Levels = typename Format::Levels;
   using Scales = typename Format::Scales;
-  static constexpr bool kScaled = Scales::kLaneBytes > 0;
+  static constexpr bool kScaled = Scales::kLaneBits > 0;
 
  public:
   Decoder() = default;
   WEFT_DEVICE explicit Decoder(const ScaleWords& words) {
     if constexpr (kScaled) {
-      const Lines lines = DecodeScales(Scales(), words);
-      lines_ = {ForLevels(lines.at[0]), ForLevels(lines.at[1])};
+      const Lines lines =
+          DecodeScales(Scales(), {WithTailInPlace<Format>(words.own), words.common});
+      lines_ = {ForLevels<Format>(lines.at[0]), ForLevels<Format>(lines.at[1])};
     }
   }
 
-  // One fused operation makes each weight, so the offset cancels before anything is rounded.
   WEFT_DEVICE Words<4> Fragment(const LevelWords<Levels>& words, int half, int step) const {
-    Words<4> a = DecodeLevels(words, step);
-    if constexpr (kScaled) {
-      const auto [scale, offset] = lines_.at[half];
-      WEFT_UNROLL
-      for (int i = 0; i < 4; i += 2) {
-        a.at[i] = HalfFma(a.at[i], BothLow(scale), BothLow(offset));
-        a.at[i + 1] = HalfFma(a.at[i + 1], BothHigh(scale), BothHigh(offset));
-      }
-    }
-    return a;
+    const Words<4> levels = DecodeLevels(words, step);
+    return kScaled ? Scaled(levels, lines_.at[half]) : levels;
   }
 
  private:
-  // Takes off a symmetric type's middle level, and allows for where the second row's levels are.
-  static WEFT_DEVICE Line ForLevels(Line line) {
-    if constexpr (!Scales::kHasMinimum) {
-      constexpr int kMiddle = Levels::kLowBits + Levels::kHighBits - 1 + Levels::kUnitExponent;
-      line.offset = HalfMultiply(line.scale, Twice(kHalfSign | HalfPowerOfTwo(kMiddle)));
-    }
-    if constexpr (Levels::kSecondRowShift > 0) {
-      constexpr Half2 kRows = HalfPowerOfTwo(0) | HalfPowerOfTwo(-Levels::kSecondRowShift) << 16;
-      line.scale = HalfMultiply(line.scale, kRows);
-    }
-    return line;
-  }
-
   Lines lines_;
 };
 

@@ -25,6 +25,7 @@ template <int kLow, int kHigh = 0>
 struct Planes {
   static constexpr int kLowBits = kLow;
   static constexpr int kHighBits = kHigh;
+  static constexpr int kMiddle = 1 << (kLow + kHigh - 1);  // Of a type without minimums.
   static constexpr int kLowestBit = 7 - kLow - kHigh;
   static constexpr int kUnitExponent = kLowestBit - 24;  // Of row g's levels.
   static constexpr int kSecondRowShift = 4;
@@ -33,7 +34,23 @@ struct Planes {
 struct Bytes {
   static constexpr int kLowBits = 8;
   static constexpr int kHighBits = 0;
+  static constexpr int kMiddle = 128;
   static constexpr int kUnitExponent = -24;
+  static constexpr int kSecondRowShift = 0;
+};
+
+// Codes of IQ4's levels, which become Bytes. A word is a step: four nibbles for each row.
+struct Iq4Codes : Bytes {
+  static constexpr int kLowBits = 4;
+};
+
+// MXFP4's floats, whose bits are those of small f16 values. A word is a step, and a byte a column.
+// Row g's bits are where an f16's high byte has them, 7 and 3 to 1. Row g + 8's are 0 and 6 to 4.
+struct SmallFloats {
+  static constexpr int kLowBits = 4;
+  static constexpr int kHighBits = 0;
+  static constexpr int kMiddle = 0;
+  static constexpr int kUnitExponent = -15;
   static constexpr int kSecondRowShift = 0;
 };
 
@@ -44,11 +61,11 @@ struct Halves {
   static constexpr int kUnitExponent = 0;
 };
 
-// ---- Scales. A word holds row g's below row g + 8's. Each lane has bytes of its own, and in the K
-// types four lanes have words in common, for two chunks. ----
+// ---- Scales. A word holds row g's below row g + 8's. Each lane has bits of its own, and in types
+// with blocks of 256 four lanes have words in common, for two chunks. ----
 
 struct NoScales {
-  static constexpr int kLaneBytes = 0;
+  static constexpr int kLaneBits = 0;
   static constexpr int kCommonWords = 0;
 };
 
@@ -56,13 +73,18 @@ struct NoScales {
 template <bool kMinimum>
 struct RunScales {
   static constexpr bool kHasMinimum = kMinimum;
-  static constexpr int kLaneBytes = kMinimum ? 8 : 4;
+  static constexpr int kLaneBits = kMinimum ? 64 : 32;
   static constexpr int kCommonWords = 0;
   static constexpr int kScaleFieldBits = 0;
   static constexpr int kMinimumExponent = 0;
 };
 using RunScale = RunScales<false>;
 using RunRange = RunScales<true>;
+
+// A scale that is a power of two: the high byte of each row's f16.
+struct RunPower : RunScale {
+  static constexpr int kLaneBits = 16;
+};
 
 // The same, where a group's scale and minimum are the common ones times fields of `kBits` bits.
 // Without a minimum the field is signed, around its middle.
@@ -71,8 +93,8 @@ struct GroupScales {
   static constexpr bool kHasMinimum = kMinimum;
   static constexpr int kFieldBits = kBits;
   static constexpr int kGroups = kRunColumns / kColumns;
-  static constexpr int kRowBits = kBits * kGroups * (kMinimum ? 2 : 1);  // 12 or 16.
-  static constexpr int kLaneBytes = 2 * kRowBits / 8;
+  static constexpr int kRowBits = kBits * kGroups * (kMinimum ? 2 : 1);  // At most 16.
+  static constexpr int kLaneBits = 2 * kRowBits;
   static constexpr int kCommonWords = kMinimum ? 2 : 1;
   static constexpr int kScaleFieldBits = kMinimum ? kBits : kBits - 1;  // Of its magnitude.
   // The common minimum is stored this much larger, or it would lose bits as a subnormal.
@@ -94,7 +116,12 @@ struct Format {
 
   static constexpr int kHighPlaneOffset = 4 * kWarpLanes * Levels::kLowBits;
   static constexpr int kHalfBytes = kHighPlaneOffset + 4 * kWarpLanes * Levels::kHighBits;
-  static constexpr int kBodyBytes = 2 * kHalfBytes + kWarpLanes * Scales::kLaneBytes;
+  // A lane's own bits are up to two words and a tail. The warp's tails follow its words, end to
+  // end.
+  static constexpr int kOwnWords = Scales::kLaneBits < 64 ? Scales::kLaneBits / 32 : 2;
+  static constexpr int kTailBits = Scales::kLaneBits - 32 * kOwnWords;
+  static constexpr int kTailOffset = 2 * kHalfBytes + 4 * kWarpLanes * kOwnWords;
+  static constexpr int kBodyBytes = kTailOffset + kWarpLanes * kTailBits / 8;
   static constexpr int kCommonBytes = kWarpLanes * Scales::kCommonWords;
   static constexpr int kSpanBytes = kBodyBytes + kCommonBytes;
 
@@ -118,6 +145,9 @@ struct Q3_K : Format<Planes<2, 1>, GroupScale<6, 16>> {};
 struct Q4_K : Format<Planes<4>, GroupRange<6, 32>> {};
 struct Q5_K : Format<Planes<4, 1>, GroupRange<6, 32>> {};
 struct Q6_K : Format<Planes<4, 2>, GroupScale<8, 16>> {};
+struct IQ4_NL : Format<Iq4Codes, RunScale> {};
+struct IQ4_XS : Format<Iq4Codes, GroupScale<6, 32>> {};
+struct MXFP4 : Format<SmallFloats, RunPower> {};
 
 // A lane's `kWords` words lie in packets of up to four, and a warp's packets side by side.
 template <int kWords>

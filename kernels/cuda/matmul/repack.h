@@ -10,8 +10,10 @@
 #include <cmath>
 #include <cstddef>
 #include <cstring>
+#include <type_traits>
 
 #include "base/float16.h"
+#include "kernels/cuda/matmul/grid_formats.h"
 #include "kernels/cuda/matmul/runs.h"
 #include "kernels/cuda/matmul/shapes.h"
 
@@ -74,7 +76,7 @@ class RowPair {
       if constexpr (kFloats) {
         largest = std::max(largest, FiniteMagnitude(ValueOf(row[i])));
       } else {
-        const float scale = row[i].scale.ToFloat() * (1 << Scales::kScaleFieldBits);
+        const float scale = ScaleOf(row[i]) * (1 << Scales::kScaleFieldBits);
         largest =
             std::max({largest, FiniteMagnitude(scale), FiniteMagnitude(StoredMinimum(row[i]))});
       }
@@ -138,6 +140,38 @@ class RowPair {
     StoreWords<2 * kHalfSteps>(words, lane, half);
   }
 
+  static void PackLevels(Iq4Codes, const Run (&runs)[2], int step, int lane, std::byte* half) {
+    const auto nibbles = [](uint32_t bytes) {
+      bytes |= bytes >> 4;
+      return (bytes & 0xFF) | ((bytes >> 8) & 0xFF00);
+    };
+    uint32_t words[kHalfSteps];
+    for (int i = 0; i < kHalfSteps; ++i) {
+      words[i] = nibbles(runs[0].low[step + i]) | nibbles(runs[1].low[step + i]) << 16;
+    }
+    StoreWords<kHalfSteps>(words, lane, half);
+  }
+
+  static void PackLevels(SmallFloats, const Run (&runs)[2], int step, int lane, std::byte* half) {
+    constexpr uint32_t kSigns = 0x08080808;
+    uint32_t words[kHalfSteps];
+    for (int i = 0; i < kHalfSteps; ++i) {
+      const uint32_t first = runs[0].low[step + i];
+      const uint32_t second = runs[1].low[step + i];
+      words[i] = (first & kSigns) << 4 | (first & ~kSigns) << 1 | (second & kSigns) >> 3 |
+                 (second & ~kSigns) << 4;
+    }
+    StoreWords<kHalfSteps>(words, lane, half);
+  }
+
+  template <typename AnyBlock>
+  static void PackLevels(GridIndices<AnyBlock>, const Run (&runs)[2], int step, int lane,
+                         std::byte* half) {
+    uint32_t words[] = {runs[0].low[step / kHalfSteps], runs[1].low[step / kHalfSteps]};
+    if (Levels::kLowBits == 1) words[0] |= words[1] << 16;
+    StoreWords<Levels::kLowBits>(words, lane, half);
+  }
+
   // Both rows' scales, and then their minimums.
   std::array<uint32_t, 2> ScalesOf(int64_t block) const {
     const auto stored = [&](int row, float value) {
@@ -145,10 +179,36 @@ class RowPair {
     };
     std::array<uint32_t, 2> words = {};
     for (int row = 0; row < 2; ++row) {
-      words[0] |= stored(row, rows_[row][block].scale.ToFloat());
+      words[0] |= stored(row, ScaleOf(rows_[row][block]));
       if (Scales::kHasMinimum) words[1] |= stored(row, StoredMinimum(rows_[row][block]));
     }
     return words;
+  }
+
+  std::array<uint32_t, 3> OwnScalesOf(const Run (&runs)[2], int64_t block) const {
+    if constexpr (Format::kCommonBytes > 0) {
+      const uint64_t fields = runs[0].fields | uint64_t{runs[1].fields} << Scales::kRowBits;
+      const auto low = static_cast<uint32_t>(fields);
+      if (Format::kOwnWords == 2) return {runs[0].signs, runs[1].signs, low};
+      return {low, static_cast<uint32_t>(fields >> 32)};
+    } else {
+      const auto [scales, minimums] = ScalesOf(block);
+      if (std::is_same_v<Scales, RunPower>) return {(scales >> 8 & 0xFF) | (scales >> 16 & 0xFF00)};
+      return {scales, minimums};
+    }
+  }
+
+  static void StoreTail(uint32_t tail, int lane, std::byte* tails) {
+    constexpr int kNibbles = Format::kTailBits / 4;
+    if constexpr (kNibbles % 2 == 0) {
+      std::memcpy(tails + lane * kNibbles / 2, &tail, kNibbles / 2);
+    } else {
+      for (int i = lane * kNibbles; i < (lane + 1) * kNibbles; ++i, tail >>= 4) {
+        const int shift = i % 2 * 4;
+        tails[i / 2] &= std::byte{0xF0} >> shift;
+        tails[i / 2] |= static_cast<std::byte>((tail & 15) << shift);
+      }
+    }
   }
 
   // A run beyond the last column is left zero, and so has a scale of zero.
@@ -159,13 +219,9 @@ class RowPair {
     const Run runs[] = {RunOf(rows_[0][block], run % kRuns), RunOf(rows_[1][block], run % kRuns)};
     PackLevels(Levels(), runs, 0, lane, body);
     PackLevels(Levels(), runs, kHalfSteps, lane, body + Format::kHalfBytes);
-    std::byte* own = body + 2 * Format::kHalfBytes + lane * Scales::kLaneBytes;
-    if constexpr (Format::kCommonBytes > 0) {
-      const uint32_t fields = runs[0].fields | runs[1].fields << Scales::kRowBits;
-      std::memcpy(own, &fields, Scales::kLaneBytes);
-    } else {
-      std::memcpy(own, ScalesOf(block).data(), Scales::kLaneBytes);
-    }
+    const std::array<uint32_t, 3> own = OwnScalesOf(runs, block);
+    StoreWords<Format::kOwnWords>(own.data(), lane, body + 2 * Format::kHalfBytes);
+    StoreTail(own[Format::kOwnWords], lane, body + Format::kTailOffset);
   }
 
   const int64_t blocks_;
@@ -174,7 +230,7 @@ class RowPair {
   float multipliers_[2];
 };
 
-// `rows` has all 16 rows, and `strip` is zeroed.
+// `rows` has all 16 rows, and `strip`'s padding is zeroed.
 template <typename Block, typename Format>
 void RepackStrip(const std::byte* rows, int64_t columns, std::byte* strip, float* factors) {
   const int chunks = DepthOf(columns).chunks;

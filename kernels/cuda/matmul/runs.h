@@ -6,6 +6,10 @@
 #include <cstring>
 
 #include "base/float16.h"
+#include "kernels/quant/grid.h"
+#include "kernels/quant/iq4_nl.h"
+#include "kernels/quant/iq4_xs.h"
+#include "kernels/quant/mxfp4.h"
 #include "kernels/quant/q2_k.h"
 #include "kernels/quant/q3_k.h"
 #include "kernels/quant/q4_0.h"
@@ -27,6 +31,7 @@ struct Run {
   RunBytes low = {};
   RunBytes high = {};
   uint32_t fields = 0;  // In a K type: its groups' scales, and above them their minimums.
+  uint32_t signs = 0;
 };
 
 // Bits `shift` to `shift + bits` of each of 32 bytes.
@@ -97,6 +102,42 @@ inline Run RunOf(const quant::Q6_K& block, int run) {
   return {BitsOf(&block.low[run / 4][run % 2 * 32], run / 2 % 2 * 4, 4),
           BitsOf(block.high[run / 4], run % 4 * 2, 2), fields};
 }
+
+inline Run RunOf(const quant::IQ4_NL& block, int) { return {BitsOf(block.codes)}; }
+inline Run RunOf(const quant::MXFP4& block, int) { return {BitsOf(block.codes)}; }
+
+inline Run RunOf(const quant::IQ4_XS& block, int run) {
+  return {.low = BitsOf(block.codes[run]), .fields = static_cast<uint32_t>(block.Scale(run))};
+}
+
+template <typename Block>
+concept GridBlock = requires {
+  typename Block::Grid;
+};
+
+// `low` has a word of indices for each half, and `fields` what GridScales has for a row.
+template <GridBlock Block>
+Run RunOf(const Block& block, int run) {
+  constexpr int kHalfBits = 4 * Block::kEntries;
+  const quant::GridGroup group = block.Group(run);
+  const quant::FoldedGroup folded = quant::Fold<Block>(group);
+  return {.low = {static_cast<uint32_t>(group.low % (uint64_t{1} << kHalfBits)),
+                  static_cast<uint32_t>(group.low >> kHalfBits)},
+          .fields = group.high | folded.rest << Block::kHighBits,
+          .signs = folded.signs};
+}
+
+// What a block's levels are multiplied by, apart from any field.
+template <typename Block>
+float ScaleOf(const Block& block) {
+  if constexpr (GridBlock<Block>) {
+    return block.Scale().ToFloat() * Block::kUnit;
+  } else {
+    return block.scale.ToFloat();
+  }
+}
+
+inline float ScaleOf(const quant::MXFP4& block) { return block.Scale(); }
 
 // What is added to a block's weights, for each unit of its minimum's field if it has one.
 template <typename Block>

@@ -85,10 +85,11 @@ inline double LargestMagnitude(const float* values, int64_t count) {
   return largest;
 }
 
-// How far each decoded weight may be from its value. It is rounded to f16, and in a K type so are
-// its group's scale and minimum. Random levels span half their range or more, which bounds scale *
-// level by 4 and the minimum by 5 times the run's largest weight. A subnormal f16 errs by 2^-39 of
-// a float row's largest weight, or 2^-21 of what a quantized row's scales reach: under 8 times it.
+// How far each decoded weight may be from its value. It is rounded to f16, and in a block of 256 so
+// are its group's scale and minimum. Random levels span half their range or more, which bounds
+// scale * level by 4 and the minimum by 5 times the run's largest weight. A subnormal f16 errs by
+// 2^-39 of a float row's largest weight, or 2^-21 of what a quantized row's scales reach: under 8
+// times it.
 inline std::vector<double> WeightErrors(const FileMatrix& matrix) {
   const auto& [type, rows, columns, matrices, residence] = matrix.shape;
   const int block_size = Describe(type).block_size;

@@ -92,6 +92,16 @@ TEST_P(CudaMatMulTypeTest, TakesWeightsOfAnyMagnitude) {
 
 INSTANTIATE_TEST_SUITE_P(Types, CudaMatMulTypeTest, ::testing::ValuesIn(SupportedTypes()), NameOf);
 
+// 2,880 columns end in the middle of a chunk, in the last of six segments.
+TEST_F(CudaMatMulTest, TakesMxfp4ScalesBeyondTheRangeOfF16) {
+  const FileMatrix matrix = Mxfp4OfEveryMagnitude(2880, random_);
+  for (const int tokens : {1, 17}) {
+    const Guarded input(tokens, 2880, random_);
+    Bench bench(*stream_, paths_.back(), tokens, 2880);
+    EXPECT_TRUE(NearReference(bench.Multiply(matrix, input.view()).view(), matrix, input.view()));
+  }
+}
+
 // Small integers add without rounding, so a column that is lost or counted twice shows at any
 // depth.
 TEST_F(CudaMatMulTest, CountsEveryColumnOnce) {
@@ -236,7 +246,7 @@ TEST_F(CudaMatMulTest, SaysWhyItCannotLoad) {
   cuda::Multiplier loader(*stream_, paths_.back(), /*mul_mat_q=*/true, /*threads=*/2);
   const auto failing = [](int64_t, std::span<std::byte>) { return DataLoss("a short file"); };
   EXPECT_ERROR(loader.Load({TensorType::kQ4_0, 16, 32}, failing), "a short file");
-  EXPECT_ERROR(loader.Load({TensorType{16}, 16, 256}, failing), "no CUDA kernel for IQ2_XXS");
+  EXPECT_ERROR(loader.Load({TensorType{34}, 16, 256}, failing), "no CUDA kernel for TQ1_0");
   EXPECT_ERROR(loader.Load({TensorType::kQ4_K, 16, 128}, failing), "16 rows by 128 columns");
 }
 

@@ -44,8 +44,9 @@ arm_object(arm_portable SOURCES ${simd} FLAGS -DWEFT_ROLLED_LOOPS
   -DWEFT_ISA=portable "-DWEFT_ISA_HEADER=\"kernels/cpu/simd/vector_portable.h\"")
 # The linker drops the functions that would need Abseil's libraries.
 arm_object(arm_digests FLAGS -DFMT_HEADER_ONLY SOURCES
-  base/status.cc base/tensor_type.cc kernels/cpu/instruction_set.cc kernels/cpu/quantized_tile.cc
-  kernels/quant/codec.cc kernels/quant/k_search.cc tests/kernels/sets/kernel_digests.cc)
+  base/status.cc base/tensor_type.cc kernels/cpu/grid_panel.cc kernels/cpu/instruction_set.cc
+  kernels/cpu/quantized_tile.cc kernels/quant/codec.cc kernels/quant/k_search.cc
+  tests/kernels/sets/kernel_digests.cc)
 add_custom_command(OUTPUT kernel_digests_arm DEPENDS ${arm_objects} VERBATIM
   COMMAND ${WEFT_ARM_COMPILER} -static -Wl,--gc-sections ${arm_objects} -o kernel_digests_arm)
 add_custom_target(cross_compiled_digests ALL DEPENDS kernel_digests_arm)

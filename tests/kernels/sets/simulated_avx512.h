@@ -2,8 +2,11 @@
 #pragma once
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/permutex2var.h>
+#include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/f16c.h>
 
 #include <cstring>

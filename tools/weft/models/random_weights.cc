@@ -8,6 +8,8 @@
 
 #include "base/float16.h"
 #include "kernels/quant/codec.h"
+#include "kernels/quant/iq1_m.h"
+#include "kernels/quant/mxfp4.h"
 
 namespace weft {
 namespace {
@@ -34,6 +36,26 @@ ScaleLayout LayoutOf(TensorType type) {
     default:                return {};
   }
   // clang-format on
+}
+
+// IQ1_M has a nibble of its scale at the top of each of its last four 16-bit words.
+void SetScaleOfIq1M(Float16 scale, std::byte* block) {
+  for (int i = 0; i < 4; ++i) {
+    std::byte& top = block[offsetof(quant::IQ1_M, fields) + sizeof(uint16_t) * i + 1];
+    top = (top & std::byte{15}) | static_cast<std::byte>(scale.bits >> (4 * i) << 4);
+  }
+}
+
+// MXFP4's scales are powers of two. Blocks take the two around `scale`, in the shares that give its
+// square as the mean of theirs. Each block's random exponent decides.
+void SetScalesOfMxfp4(float scale, std::span<std::byte> blocks) {
+  const int lower = std::ilogb(scale);
+  const float ratio = std::ldexp(scale, -lower);
+  const float upper_share = (ratio * ratio - 1) / 3;
+  for (size_t at = 0; at < blocks.size(); at += sizeof(quant::MXFP4)) {
+    const bool upper = static_cast<float>(blocks[at]) < 256 * upper_share;
+    blocks[at] = static_cast<std::byte>(128 + lower + (upper ? 1 : 0));
+  }
 }
 
 }  // namespace
@@ -68,6 +90,7 @@ void RandomWeights::FillBlocks(TensorType type, float scale, std::span<std::byte
     std::memcpy(&blocks[filled], &bits, sizeof(bits));
   }
   for (std::byte& byte : blocks.subspan(filled)) byte = static_cast<std::byte>(Next());
+  if (type == TensorType::kMXFP4) return SetScalesOfMxfp4(scale, blocks);
 
   // Each block takes a random sign, so that no format's lopsided range shifts the mean.
   const ScaleLayout layout = LayoutOf(type);
@@ -77,6 +100,10 @@ void RandomWeights::FillBlocks(TensorType type, float scale, std::span<std::byte
   const size_t block_bytes = Describe(type).block_bytes;
   for (size_t at = layout.offset; at < blocks.size(); at += block_bytes) {
     const Float16* const pair = scales[static_cast<int>(blocks[at]) & 1];
+    if (type == TensorType::kIQ1_M) {
+      SetScaleOfIq1M(pair[0], &blocks[at]);
+      continue;
+    }
     std::memcpy(&blocks[at], &pair[0], sizeof(Float16));
     if (minimum != 0) std::memcpy(&blocks[at + sizeof(Float16)], &pair[1], sizeof(Float16));
   }

@@ -12,6 +12,7 @@
 
 #define WEFT_DEVICE inline
 #define WEFT_HOST_DEVICE inline
+#define WEFT_DEVICE_TABLE inline constexpr
 #define WEFT_KERNEL(...) void
 #define WEFT_UNROLL
 #define WEFT_NO_UNROLL
@@ -143,6 +144,8 @@ template <int kCount>
 Words<kCount> LoadStreaming(const Words<kCount>* global, emulator::Site site = {}) {
   return emulator::LoadAligned<kCount>(global, site);
 }
+
+inline uint32_t LoadFromTable(const uint16_t* global) { return *global; }
 
 // A card ignores a bad address. Here it is read, and so checked.
 inline void PrefetchToL1(const void* global) {
