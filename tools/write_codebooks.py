@@ -6,10 +6,11 @@ usage: tools/write_codebooks.py >kernels/quant/codebooks.h
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from gguf import quants
 
-GRIDS = {
+GRIDS: dict[str, Any] = {
     "Iq1Grid": quants.IQ1_S,
     "Iq2XxsGrid": quants.IQ2_XXS,
     "Iq2XsGrid": quants.IQ2_XS,

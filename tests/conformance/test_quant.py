@@ -36,7 +36,9 @@ def test_decodes_random_blocks(name):
 
 
 def test_the_codebooks_are_what_their_script_writes():
-    written = subprocess.check_output([sys.executable, SOURCE / "tools/write_codebooks.py"], text=True)
+    written = subprocess.check_output(
+        [sys.executable, SOURCE / "tools/write_codebooks.py"], text=True
+    )
     assert written == (SOURCE / "kernels/quant/codebooks.h").read_text()
 
 

@@ -15,7 +15,7 @@ struct EntryPair {
   Words at[2];
 };
 
-// A load for each entry. Gather instructions are slower on most processors that have them.
+// A load for each entry.
 template <typename Grid>
 struct LoadedEntries {
   static constexpr bool kReadsMemory = true;
