@@ -72,9 +72,11 @@ class FourGroups {
           Lanes{values[i], values[size_ + i], values[2 * size_ + i], values[3 * size_ + i]};
       magnitudes += Magnitude(values_[i]);
     }
-    // Plain least squares would clip a group's largest values, and so shrink the whole matrix.
     const Lanes unit = DivideOrZero(Broadcast(static_cast<float>(size_)), magnitudes);
-    for (int i = 0; i < size_; ++i) weights_[i] = 1 + Magnitude(values_[i]) * unit;
+    for (int i = 0; i < size_; ++i) {
+      const Lanes relative = Magnitude(values_[i]) * unit;
+      weights_[i] = 1 + relative * (1 + shape.emphasis * relative);
+    }
   }
 
   // Stage 1.
@@ -94,7 +96,7 @@ class FourGroups {
       const Lanes step = (top - bottom) / (top_level - levels_.lowest - bottom_inset);
       return Grid{step, step * top_level - top};
     };
-    // In levels, and a valley's width apart. More tries than these gain under 2% of the error.
+    // In levels, and a valley's width apart. More tries than these gain little.
     const auto inset = [](int index) { return 0.4F * static_cast<float>(index) - 0.6F; };
     const int bottoms = has_minimum_ ? 4 : 2 * level_bits_;
     const int tops = has_minimum_ ? 4 : 1;
@@ -106,14 +108,14 @@ class FourGroups {
   }
 
   // Stage 3.
-  Grid FitIntegers(const Grid& wanted, float scale, float minimum_scale,
-                   const IntegerRange& range) const {
+  Grid FitIntegers(const Grid& wanted, float scale, float minimum_scale, const IntegerRange& range,
+                   int reach) const {
     const Grid centre = {DivideOrZero(wanted.step, Broadcast(scale)),
                          DivideOrZero(wanted.offset, Broadcast(minimum_scale))};
-    const int reach = has_minimum_ ? 1 : 0;
+    const int minimum_reach = has_minimum_ ? reach : 0;
     BestGrid best;
-    for (int i = -1; i <= 1; ++i) {
-      for (int j = -reach; j <= reach; ++j) {
+    for (int i = -reach; i <= reach; ++i) {
+      for (int j = -minimum_reach; j <= minimum_reach; ++j) {
         const Grid integers = {range.Nearest(centre.step + static_cast<float>(i)),
                                range.Nearest(centre.offset + static_cast<float>(j))};
         Lanes error = {};
@@ -224,7 +226,8 @@ KFit FitKBlock(const float* values, const KShape& shape) {
   const float minimum_scale = fit.minimum_scale.ToFloat();
 
   for (int part = 0; part < parts; ++part) {
-    const Grid integers = groups[part].FitIntegers(wanted[part], scale, minimum_scale, range);
+    const Grid integers =
+        groups[part].FitIntegers(wanted[part], scale, minimum_scale, range, shape.reach);
     groups[part].StoreLevels({integers.step * scale, integers.offset * minimum_scale},
                              &fit.levels[part * part_size]);
     for (int lane = 0; lane < kLanes; ++lane) {

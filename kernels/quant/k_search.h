@@ -14,6 +14,10 @@ struct KShape {
   int level_bits;
   int scale_bits;    // Of a group's scale, and of its minimum.
   bool has_minimum;  // If so the integers start at 0. Otherwise they lie around it.
+  // A value of r times its group's mean magnitude counts 1 + r + emphasis * r * r times. Plain
+  // least squares would clip the largest values, and so shrink the whole matrix.
+  float emphasis = 0;
+  int reach = 1;  // How far from the nearest a group's scale and minimum are tried.
 };
 
 struct KFit {
