@@ -14,9 +14,9 @@ import grpc
 
 from tests.serving.test_constraints import EDGES, SCHEMAS
 from tests.support.batches import mixed_lines
-from tests.support.families import FAMILIES, TOOLS
+from tests.support.chat_families import FAMILIES, TOOLS
 from tests.support.program import SOURCE
-from tests.support.tiny_families import FAMILIES
+from tests.support.tiny_families import FAMILIES as TINY_MODELS
 from tests.support.tiny_model import CHAT_TEMPLATE, TinyModel
 
 SHAPE = {"layers": 1, "width": 32, "inner": 32, "heads": 2, "kv_heads": 1}
@@ -32,7 +32,7 @@ KEYWORDS = {
 
 def headers(folder):
     plain = [TinyModel(name, **SHAPE) for name in ("llama", "qwen3", "qwen2moe", "granitemoe")]
-    for model in plain + [make(layers=3) for make in FAMILIES.values()]:
+    for model in plain + [make(layers=3) for make in TINY_MODELS.values()]:
         path = model.write(folder / "seed.gguf")
         yield path.read_bytes()[: gguf.GGUFReader(path).data_offset]
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.conformance.test_templates import compile_template
 from tests.support import api
-from tests.support.families import (
+from tests.support.chat_families import (
     ARGUMENTS,
     FAMILIES,
     MARKERS,

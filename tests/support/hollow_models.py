@@ -75,7 +75,8 @@ def write_hollow_qwen3_235b(path):
 
 def deepseek_v3():
     """Its settings, and its tensors' shapes."""
-    layers, width, dense, inner, experts, vocabulary, heads = 61, 7168, 18432, 2048, 256, 129280, 128
+    layers, width, heads, vocabulary = 61, 7168, 128, 129280
+    dense, inner, experts = 18432, 2048, 256
     settings = {
         "block_count": layers,
         "context_length": 163840,
