@@ -41,7 +41,7 @@ readonly model_suites='Backend*:Model*'
 readonly kernel_suites="*-$primitive_suites:$attention_suites:$matmul_suites:$expert_suites:\
 $model_suites"
 readonly memcheck_suites="Backend*:Chooser*:CudaAttention*:CudaExpertsTest*:CudaExpertsMixture*:\
-CudaMatMul*:*/CudaMatMul*/Q4*:Contract*.Match*"
+CudaMatMul*:*/CudaMatMul*/Q4*:*/CudaMatMul*/IQ2_S:Contract*:CudaForks*:CudaQuantizedCache*"
 readonly racecheck_suites="Chooser*.Ties*:CudaAttention*.HoldsForEveryForm*:CudaExperts*.*Uneven*:\
 CudaExperts*.Routes*:*/CudaMatMulKernels*/Q4_K:Contract*.MatchTheReference:ContractDeltaNet.Match*"
 
