@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "model/gguf/shards.h"
 
@@ -13,9 +14,9 @@ namespace weft::hub {
 namespace {
 
 // The default is the first of these that a repository has.
-constexpr std::string_view kUsualTags[] = {"Q4_K_M", "Q4_K_S", "Q4_0", "Q4_1", "Q5_K_M",
-                                           "Q5_K_S", "Q5_0",   "Q5_1", "Q6_K", "Q8_0",
-                                           "F16",    "BF16",   "F32"};
+constexpr std::string_view kUsualTags[] = {"Q4_K_M", "Q4_K_S", "Q4_0",   "Q4_1", "IQ4_XS",
+                                           "MXFP4",  "Q5_K_M", "Q5_K_S", "Q5_0", "Q5_1",
+                                           "Q6_K",   "Q8_0",   "F16",    "BF16", "F32"};
 
 struct Model {
   std::string name;  // The path, less the shard numbers and ".gguf".
@@ -54,15 +55,20 @@ std::string FindTag(std::string_view name) {
   return NormalTag(tag);
 }
 
+// Image encoders, importance matrices and draft heads are GGUF files too. `path` is in capitals.
+bool IsModelFile(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  for (const std::string_view draft_head : {"EAGLE3-", "MTP-", "DFLASH-", "DSPARK-"}) {
+    if (name.starts_with(draft_head)) return false;
+  }
+  return path.ends_with(".GGUF") && path.find("MMPROJ") == std::string_view::npos &&
+         (path.find("IMATRIX") == std::string_view::npos || !FindTag(path).empty());
+}
+
 std::vector<Model> GroupModels(std::span<const RemoteFile> files) {
   std::map<std::string, std::vector<RemoteFile>> by_name;
   for (const RemoteFile& file : files) {
-    const std::string path = Capitals(file.path);
-    // Image encoders and importance matrices are GGUF files too.
-    if (!path.ends_with(".GGUF") || path.find("MMPROJ") != std::string::npos ||
-        (path.find("IMATRIX") != std::string::npos && FindTag(path).empty())) {
-      continue;
-    }
+    if (!IsModelFile(Capitals(file.path))) continue;
     const std::optional<gguf::ShardName> shard = gguf::ShardName::Parse(file.path);
     by_name[shard ? shard->stem : file.path.substr(0, file.path.rfind('.'))].push_back(file);
   }
@@ -90,12 +96,10 @@ std::vector<const Model*> Matching(const std::vector<Model>& models, std::string
 
 // For each model, the shortest QUANT that means it alone.
 std::string Choices(const std::vector<Model>& models) {
-  std::string choices;
-  for (const Model& model : models) {
+  return absl::StrJoin(models, ", ", [&](std::string* out, const Model& model) {
     const bool by_tag = !model.tag.empty() && Matching(models, model.tag).size() == 1;
-    choices += (choices.empty() ? "" : ", ") + (by_tag ? model.tag : model.name);
-  }
-  return choices;
+    out->append(by_tag ? model.tag : model.name);
+  });
 }
 
 absl::StatusOr<std::vector<RemoteFile>> InShardOrder(const Model& model) {

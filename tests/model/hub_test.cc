@@ -59,6 +59,19 @@ TEST(HubSelection, NeverGuessesBetweenModels) {
   EXPECT_EQ(Must(Select({"1b-Q8_0.gguf", "3b-Q8_0.gguf"}, "3b-Q8_0")), "3b-Q8_0.gguf ");
 }
 
+TEST(HubSelection, PassesOverDraftHeads) {
+  EXPECT_EQ(Must(Select({"eagle3-m-Q8_0.gguf", "eagle3-m-BF16.gguf", "m-MXFP4.gguf"}, "")),
+            "m-MXFP4.gguf ");
+  const std::vector<std::string> paths = {"x/mtp-m-Q4_0.gguf", "DFlash-m-Q4_0.gguf",
+                                          "dspark-m-Q4_0.gguf", "m-MTP-Q4_0.gguf"};
+  EXPECT_EQ(Must(Select(paths, "Q4_0")), "m-MTP-Q4_0.gguf ");
+}
+
+TEST(HubSelection, PrefersAnyUsualTagOfFourBits) {
+  EXPECT_EQ(Must(Select({"m-Q8_0.gguf", "m-MXFP4.gguf"}, "")), "m-MXFP4.gguf ");
+  EXPECT_EQ(Must(Select({"m-IQ2_M.gguf", "m-IQ4_XS.gguf"}, "")), "m-IQ4_XS.gguf ");
+}
+
 TEST(HubSelection, TakesAllShardsOrTheWholeFile) {
   const std::string first = "x/m-Q8_0-00001-of-00002.gguf";
   const std::string second = "x/m-Q8_0-00002-of-00002.gguf";
