@@ -68,12 +68,8 @@ absl::Status AtomicFile::Append(std::span<const std::byte> bytes) {
   return absl::OkStatus();
 }
 
-absl::Status AtomicFile::Flush() {
-  return fsync(descriptor_) == 0 ? absl::OkStatus() : ErrnoError("cannot write " + path_);
-}
-
-absl::Status AtomicFile::Commit() {
-  WEFT_RETURN_IF_ERROR(Flush());
+absl::Status AtomicFile::Prepare() {
+  if (fsync(descriptor_) != 0) return ErrnoError("cannot write " + path_);
   if (!named_) {  // A link cannot replace a file, so it goes by way of the temporary name.
     const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_path_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
@@ -81,6 +77,11 @@ absl::Status AtomicFile::Commit() {
     }
     named_ = true;
   }
+  return absl::OkStatus();
+}
+
+absl::Status AtomicFile::Commit() {
+  WEFT_RETURN_IF_ERROR(Prepare());
   if (rename(temporary_path_.c_str(), path_.c_str()) != 0) {
     return ErrnoError("cannot create " + path_);
   }

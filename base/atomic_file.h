@@ -27,10 +27,11 @@ class AtomicFile {
 
   absl::Status Append(std::span<const std::byte> bytes);
 
-  // Waits until the disk has what was appended, after which little can make Commit fail.
-  absl::Status Flush();
+  // Waits until the disk has what was appended, and gives the file a temporary name, which a
+  // SIGKILL would leave behind. Commit then has only to rename it.
+  absl::Status Prepare();
 
-  // Flushes the file to the disk and gives it its name. Call it once, last.
+  // Prepares the file and gives it its name. Call it once, last.
   absl::Status Commit();
 
  private:

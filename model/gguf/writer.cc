@@ -109,7 +109,7 @@ absl::Status Writer::Append(std::span<const std::byte> bytes) {
 absl::Status Writer::Commit() {
   WEFT_CHECK(tensor_ == tensors_.size());
   if (files_.size() > 1) {
-    for (const File& file : files_) WEFT_RETURN_IF_ERROR(file.contents->Flush());
+    for (const File& file : files_) WEFT_RETURN_IF_ERROR(file.contents->Prepare());
     // Shards cannot all be named at once. An older first shard goes first and the new one comes
     // last, so that a kill in between leaves no mixture of two models that would load.
     unlink(files_.front().path.c_str());

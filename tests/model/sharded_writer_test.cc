@@ -52,4 +52,24 @@ TEST(ShardedWriterTest, TakesBackItsShardsIfOneCannotBeNamed) {
   EXPECT_TRUE(std::filesystem::is_empty(folder.Path()));
 }
 
+TEST(ShardedWriterTest, KeepsTheOlderModelIfAShardCannotBeLinked) {
+  const testing::TemporaryFolder folder;
+  const std::vector<TensorInfo> tensors = Vectors(3);
+  auto files = Must(CutIntoShards(folder.Path("m.gguf"), {}, tensors, 1));
+  testing::WriteFile(files[0].path, "older");
+  const std::string gone = folder.Path("gone");
+  std::filesystem::create_directory(gone);
+  files.back().path = gone + "/last.gguf";
+  {
+    const auto writer = Must(Writer::Create(files));
+    if (!std::filesystem::is_empty(gone)) GTEST_SKIP() << "this file system has no nameless files";
+    ASSERT_OK(writer->Append(std::vector<std::byte>(TotalBytes(tensors))));
+    std::filesystem::remove(gone);
+    EXPECT_ERROR(writer->Commit(), files.back().path);
+  }
+  EXPECT_EQ(testing::ReadFile(files[0].path), "older");
+  std::filesystem::remove(files[0].path);
+  EXPECT_TRUE(std::filesystem::is_empty(folder.Path()));
+}
+
 }  // namespace weft::gguf::sharded_writer_test
