@@ -154,6 +154,22 @@ def test_requantizing_warns_and_copies_what_has_its_type(source, tmp_path):
     assert same == {name for name in before if before[name] == after[name]} != set(before)
 
 
+@pytest.mark.parametrize("width", [96, 256])
+def test_a_k_mix_keeps_what_would_not_shrink(tmp_path, width):
+    path = TinyModel(width=width, experts=4, types=["MXFP4"]).write(tmp_path / "in.gguf")
+    result = run("quantize", path, tmp_path / "k.gguf", "Q4_K_M")
+    assert "already quantized" not in result.stderr and "whole blocks" not in result.stderr
+    assert contents(tmp_path / "k.gguf") == contents(path)
+    assert "MXFP4" not in types_of(quantize(path, tmp_path / "q8.gguf", "Q8_0"))[0].values()
+
+
+def test_shards_warn_of_an_older_whole_file(source, tmp_path):
+    arguments = ("quantize", source, tmp_path / "m.gguf", "Q4_K_M")
+    assert "older file" not in run(*arguments, "--shard-size", 150_000).stderr
+    assert "older file" not in run(*arguments).stderr
+    assert "m.gguf is an older file" in run(*arguments, "--shard-size", 150_000).stderr
+
+
 def test_shards_keep_to_their_limit_and_load_as_the_whole(source, tmp_path):
     whole = quantize(source, tmp_path / "whole.gguf", "Q4_K_M")
     (tmp_path / "shards").mkdir()

@@ -184,6 +184,9 @@ absl::StatusOr<std::vector<std::string>> ConvertModel(const std::string& input,
   Progress progress(fmt::format("Converting to {}", mix.name), gguf::TotalBytes(chosen));
   WEFT_RETURN_IF_ERROR(WriteTensors(model, chosen, pool, *writer, progress));
   WEFT_RETURN_IF_ERROR(writer->Commit());
+  if (std::error_code error; files.size() > 1 && std::filesystem::is_regular_file(output, error)) {
+    LogWarning("{} is an older file; the new model is {}", output, paths.front());
+  }
   return paths;
 }
 

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 
 namespace weft {
@@ -146,11 +148,10 @@ Place PlaceOfModel(const gguf::Metadata& metadata) {
 }
 
 bool Covers(const Rule& rule, const Mix& mix) {
-  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
-    end = rule.mixes.find(' ', start);
-    if (mix.name.find(rule.mixes.substr(start, end - start)) != std::string_view::npos) return true;
-  }
-  return false;
+  const std::vector<std::string> words = absl::StrSplit(std::string(rule.mixes), ' ');
+  return std::ranges::any_of(words, [&](const std::string& word) {
+    return mix.name.find(word) != std::string_view::npos;
+  });
 }
 
 TensorType WantedType(const Mix& mix, Role role, const Place& place) {
@@ -169,6 +170,12 @@ TensorType FittingType(TensorType wanted, int64_t columns) {
   return kF16;
 }
 
+// Quantizing it again would add error and save nothing. Other mixes name one type, and give that.
+bool StaysAsItIs(const Mix& mix, const gguf::TensorInfo& tensor, TensorType type) {
+  return mix.name.find("_K") != std::string_view::npos && Describe(type).block_size > 1 &&
+         RowBytes(type, tensor.columns()) >= RowBytes(tensor.type, tensor.columns());
+}
+
 }  // namespace
 
 absl::StatusOr<Mix> ParseMix(std::string_view name) {
@@ -180,11 +187,8 @@ absl::StatusOr<Mix> ParseMix(std::string_view name) {
 }
 
 std::string MixNames() {
-  std::string names;
-  for (const Mix& mix : kMixes) {
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", mix.name);
-  }
-  return names;
+  return absl::StrJoin(kMixes, ", ",
+                       [](std::string* out, const Mix& mix) { out->append(mix.name); });
 }
 
 std::vector<const gguf::TensorInfo*> ApplyMix(const Mix& mix, const gguf::Metadata& metadata,
@@ -207,8 +211,10 @@ std::vector<const gguf::TensorInfo*> ApplyMix(const Mix& mix, const gguf::Metada
       place.layers = std::ssize(value_layers);
     }
     const TensorType wanted = WantedType(mix, role, place);
-    tensor.type = FittingType(wanted, tensor.columns());
-    if (tensor.type != wanted) ragged.push_back(&tensor);
+    const TensorType type = FittingType(wanted, tensor.columns());
+    if (StaysAsItIs(mix, tensor, type)) continue;
+    tensor.type = type;
+    if (type != wanted) ragged.push_back(&tensor);
   }
   return ragged;
 }

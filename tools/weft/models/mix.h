@@ -29,7 +29,8 @@ absl::StatusOr<Mix> ParseMix(std::string_view name);
 std::string MixNames();
 
 // Gives each of a model's `tensors` its type in `mix`. Returns those whose rows are not whole
-// blocks of that type, and which got one with smaller blocks instead.
+// blocks of that type, and which got one with smaller blocks instead. A K mix leaves a
+// quantized tensor alone unless it would shrink.
 std::vector<const gguf::TensorInfo*> ApplyMix(const Mix& mix, const gguf::Metadata& metadata,
                                               std::span<gguf::TensorInfo> tensors);
 
