@@ -1,4 +1,5 @@
 // DeepSeek V2, V3 and R1, and Kimi K2: latent attention, and experts in groups.
+#include <algorithm>
 #include <cmath>
 
 #include "base/status.h"
@@ -96,8 +97,9 @@ ModelSpec DescribeDeepSeek2(SpecReader& reader) {
     reader.Fail(Unimplemented("attention.temperature_scale is not supported"));
   }
   // Some files do not say how they route. Those with biases use the sigmoid.
-  const int last = reader.Size("block_count") - 1;
-  const bool has_biases = reader.Has(SpecReader::Block(last) + "exp_probs_b.bias");
+  const int first_with_experts = static_cast<int>(
+      std::clamp<int64_t>(reader.Integer("leading_dense_block_count", 0), 0, INT32_MAX));
+  const bool has_biases = reader.Has(SpecReader::Block(first_with_experts) + "exp_probs_b.bias");
   ModelSpec spec = DescribeDecoder(
       reader, {.feed_forward = {.experts = Experts::kIfCounted,
                                 .shared = SharedExpert::kIfCounted,

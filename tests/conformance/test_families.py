@@ -67,6 +67,14 @@ def test_phi3_takes_its_short_factors_for_a_short_context(processes, tmp_path):
     assert oracle.error_of(processes.serve(oracle.path, "--ctx", 257)) > 10 * oracle.tolerance
 
 
+def test_deepseek2_guesses_its_routing_from_a_block_that_runs(processes, tmp_path):
+    model = deepseek2()
+    oracle = oracle_of(model, tmp_path)
+    model.settings |= {"expert_gating_func": None, "block_count": 4, "nextn_predict_layers": 1}
+    server = processes.serve(model.write(tmp_path / "unsaid.gguf"), workers=1)
+    assert oracle.error_of(server) < oracle.tolerance
+
+
 def setting(key, value):
     return lambda model: model.settings.update({key: value})
 
