@@ -203,6 +203,14 @@ def test_a_dry_run_prints_a_script_and_does_nothing_else(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_nodes_get_their_flags():
+    flags = ("--instruction-set", "portable", "--log-level", "debug")
+    script = output_of("slurm", "serve", "-m", "hf:no/such", "--dry-run", *flags)
+    own, nodes = re.findall(r"(?ms)^(?:coordinator|node)_flags=\(\n(.*?)^\)", script)
+    assert "--instruction-set portable" in nodes and "--instruction-set" not in own
+    assert "--log-level debug" in nodes and "--log-level debug" in own
+
+
 def test_every_flag_of_serve_passes_through():
     def flags_of(*command):
         return set(

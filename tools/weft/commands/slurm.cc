@@ -17,8 +17,9 @@ namespace weft {
 namespace {
 
 // These are for each node's `weft node`, and the rest for the coordinator.
-constexpr std::string_view kNodeFlags[] = {"--local-workers", "--device", "--portable-kernels",
-                                           "--threads",       "--memory", "--host-memory"};
+constexpr std::string_view kNodeFlags[] = {"--local-workers",   "--device",  "--portable-kernels",
+                                           "--instruction-set", "--threads", "--memory",
+                                           "--host-memory"};
 
 bool HasFlag(const std::vector<GivenFlag>& flags, std::string_view name) {
   return std::ranges::count(flags, name, &GivenFlag::name) > 0;
@@ -269,8 +270,10 @@ class SlurmCommand final : public Command {
     AddUnlessGiven(own, "--exit-after", "120");
     AddUnlessGiven(own, "--drain-timeout", std::to_string(margin_seconds_ / 2));
     if (DefaultsToNccl()) own.push_back({"--link", "nccl"});
-    if (CurrentLogLevel() != LogLevel::kInfo)
+    if (CurrentLogLevel() != LogLevel::kInfo) {
       own.push_back({"--log-level", std::string(Name(CurrentLogLevel()))});
+      script.node_flags.push_back(own.back());
+    }
     return script;
   }
 
