@@ -76,6 +76,12 @@ def test_inspect(tiny):
     assert re.search(r"supported +yes", listing)
 
 
+def test_inspect_tries_the_tokenizer(tiny, tmp_path):
+    path = tmp_path / "m.gguf"
+    path.write_bytes(re.sub(rb"(?s)(ggml\.model.{12})llama", rb"\1novel", tiny.read_bytes()))
+    assert re.search(r"supported +no: .*novel", output_of("inspect", path))
+
+
 def test_tokenize(tiny):
     ids = [TOKENS.index("▁the"), *byte_tokens(b"\n")]
     assert json.loads(output_of("tokenize", "-m", tiny, stdin="the\n")) == [1, *ids]

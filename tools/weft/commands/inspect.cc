@@ -2,8 +2,8 @@
 #include "absl/strings/str_join.h"
 #include "base/host.h"
 #include "base/units.h"
+#include "coordinator/served_model.h"
 #include "model/gguf/model_file.h"
-#include "model/spec.h"
 #include "tools/weft/command.h"
 #include "tools/weft/io.h"
 #include "tools/weft/models/resolve.h"
@@ -37,7 +37,7 @@ class InspectCommand final : public Command {
       parameters += tensor.rows() * tensor.columns();
       bytes += tensor.bytes();
     }
-    const absl::Status runs = ReadModelSpec(*file).status();
+    const absl::Status runs = ServedModel::Open({.path = path}).status();
     Print(fmt::format(
         "{}\n{}\n{}", FormatTable(keys), FormatTable(tensors),
         FormatTable(
