@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 
 namespace weft::checkpoint {
@@ -206,9 +207,7 @@ std::string Family::Key(std::string_view name) const {
 absl::StatusOr<const Family*> FindFamily(const Json& config) {
   WEFT_ASSIGN_OR_RETURN(const std::string_view model_type, config["model_type"].String());
   WEFT_ASSIGN_OR_RETURN(const std::vector<Json> classes, config["architectures"].Elements());
-  std::string known;
   for (const Family& family : kFamilies) {
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
     if (family.model_type != model_type) continue;
     for (const Json& name : classes) {
       WEFT_ASSIGN_OR_RETURN(const std::string_view text, name.String());
@@ -219,7 +218,12 @@ absl::StatusOr<const Family*> FindFamily(const Json& config) {
     }
     return &family;
   }
-  return config["model_type"].Unsupported("Weft imports " + known);
+  const std::string known = absl::StrJoin(
+      kFamilies, ", ", [](std::string* out, const Family& one) { out->append(one.model_type); });
+  return config["model_type"].Unsupported(fmt::format(
+      "Weft imports {}. It runs more families, such as Gemma, Phi, gpt-oss and DeepSeek, from GGUF "
+      "files: name one, or a repository of them",
+      known));
 }
 
 }  // namespace weft::checkpoint

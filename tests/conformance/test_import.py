@@ -296,6 +296,7 @@ def test_chat_templates_from_each_place(convert, tmp_path):
     ("settings", "named"),
     [
         ({"model_type": "gemma2"}, "gemma2"),
+        ({"model_type": "gpt_oss"}, "from GGUF files"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"quantization_config": {"quant_method": "awq"}}, "awq"),
         ({"hidden_act": "gelu"}, "gelu"),

@@ -30,7 +30,8 @@ class WorkerCommand final : public Command {
     flags.Parsed("--memory", "SIZE", options_.memory_bytes, ParseBytes,
                  "Its budget, such as 8GiB (default: what is free)");
     flags.Parsed("--host-memory", "SIZE", options_.host_memory_bytes, ParseHostMemory,
-                 "For a GPU's experts on the host, or 0 (default: what is free)");
+                 "For a GPU's experts on the host, or 0 (default: most of this GPU's share of what "
+                 "is free)");
     flags.Count("--threads", options_.device.threads, 1, kMostThreads,
                 "Default: one for each core that it may use");
     flags.Text("-m,--model", "MODEL", model_,
