@@ -7,6 +7,7 @@ import pytest
 from tests.support import api
 from tests.support.processes import Processes, wait_until
 from tests.support.program import refusal_of
+from tests.support.tiny_families import phi3
 from tests.support.tiny_model import TinyModel, random_tokens
 
 # Biases keep a random model to three tokens, so that its text repeats itself, but not always.
@@ -96,6 +97,17 @@ def test_a_model_that_agrees_has_all_its_drafts_accepted(processes, tiny, plain)
     assert server.generate(request).choices == plain.generate(request).choices
     load = server.status().load
     assert load.accepted_tokens == load.drafted_tokens > 0
+
+
+def test_a_phi3_draft_takes_the_rope_factors_of_the_served_context(processes, tmp_path):
+    path = phi3().write(tmp_path / "phi3.gguf")
+    server = processes.serve(path, "--draft", path, "--ctx", 256)
+
+    def request(seed):
+        return api.request(list(range(seed, seed + 100)), 20, {"seed": seed, **NOT_AGAIN})
+
+    costs = [cost_of(server, request(seed)) for seed in range(4)]
+    assert sum(cost[1] for cost in costs) == sum(cost[2] for cost in costs) > 0
 
 
 def test_a_model_catches_up_on_long_prompts(processes, tiny, plain):

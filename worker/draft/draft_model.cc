@@ -14,7 +14,7 @@ absl::StatusOr<std::unique_ptr<DraftModel>> DraftModel::Load(std::unique_ptr<ggu
                                                              const DeviceOptions& device, int slots,
                                                              int64_t context) {
   std::unique_ptr<DraftModel> model(new DraftModel(std::move(file)));
-  WEFT_ASSIGN_OR_RETURN(model->spec_, ReadModelSpec(*model->file_));
+  WEFT_ASSIGN_OR_RETURN(model->spec_, ReadModelSpec(*model->file_, {.context = context}));
   const ModelSpec& spec = model->spec_;
   WEFT_ASSIGN_OR_RETURN(model->device_, OpenDevice(device));
   WEFT_RETURN_IF_ERROR(model->device_->Prepare(spec));
