@@ -21,9 +21,14 @@ weft_library(weft_spec
     arch/qwen3_moe.cc
     arch/qwen3_next.cc
     arch/spec_reader.cc
-    footprint.cc
+    footprint/cache.cc
+    footprint/limits.cc
+    footprint/scratch.cc
+    footprint/weights.cc
+    footprint/workspace.cc
     rope.cc
     spec.cc
     tensor_list.cc
     tensor_spec.cc
-  PUBLIC weft_gguf)
+  PUBLIC weft_gguf
+  PRIVATE absl::strings)

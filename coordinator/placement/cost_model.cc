@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <variant>
 
 #include "absl/container/inlined_vector.h"
 #include "base/token.h"
@@ -65,19 +66,26 @@ struct LayerWork {
   double reach = std::numeric_limits<double>::infinity();
 };
 
-LayerWork MeasureWork(const LayerSpec& layer) {
+LayerWork MixingWork(const auto& attention, double page_bytes) {
+  const HeadsSpec& heads = attention.heads;
+  const int value_size = heads.latent_size > 0 ? heads.latent_size : heads.size;
   LayerWork work;
+  work.mixing_multiply_adds = static_cast<double>(heads.count) * (heads.size + value_size);
+  work.cache_bytes = page_bytes / kPageTokens;
+  if (heads.window > 0) work.reach = heads.window;
+  return work;
+}
+
+LayerWork MixingWork(const DeltaNetSpec& delta_net, double page_bytes) {
+  return {.mixing_multiply_adds = 4.0 * delta_net.shape.memory_floats(),
+          .cache_bytes = 2 * page_bytes,
+          .reach = 1};
+}
+
+LayerWork MeasureWork(const LayerSpec& layer) {
   const auto page_bytes = static_cast<double>(PageBytes(layer) + TrailPageBytes(layer));
-  if (const HeadsSpec* heads = layer.mixer.heads()) {
-    const int value_size = heads->latent_size > 0 ? heads->latent_size : heads->size;
-    work.mixing_multiply_adds = static_cast<double>(heads->count) * (heads->size + value_size);
-    work.cache_bytes = page_bytes / kPageTokens;
-    if (heads->window > 0) work.reach = heads->window;
-  } else {
-    work.mixing_multiply_adds = 4.0 * layer.mixer.delta_net()->shape.memory_floats();
-    work.cache_bytes = 2 * page_bytes;
-    work.reach = 1;
-  }
+  LayerWork work =
+      std::visit([&](const auto& core) { return MixingWork(core, page_bytes); }, layer.mixer.core);
   const TensorList mixer(layer.mixer);
   for (const TensorSpec* matrix : mixer.matrices) work.mixer.Add(*matrix, matrix->matrices);
   if (layer.feed_forward.dense) work.feed_forward.Add(*layer.feed_forward.dense);
