@@ -1,5 +1,6 @@
 #include "model/spec.h"
 
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "model/arch/families.h"
 #include "model/arch/spec_reader.h"
@@ -26,11 +27,11 @@ constexpr Family kFamilies[] = {
 };
 
 absl::StatusOr<const Family*> FindFamily(std::string_view architecture) {
-  std::string known;
   for (const Family& family : kFamilies) {
     if (family.architecture == architecture) return &family;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.architecture);
   }
+  const std::string known = absl::StrJoin(
+      kFamilies, ", ", [](std::string* out, const Family& one) { out->append(one.architecture); });
   return Unimplemented("architecture \"{}\" is not supported (Weft has {})", architecture, known);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "tools/weft/subprocess.h"
 
@@ -41,8 +42,8 @@ absl::StatusOr<std::string> SlurmScript::Text() const {
     WEFT_ASSIGN_OR_RETURN(const std::string line, Directive(option));
     text += line;
   }
-  std::string words;
-  for (const std::string& word : command) words += (words.empty() ? "" : " ") + ShellQuoted(word);
+  const std::string words = absl::StrJoin(
+      command, " ", [](std::string* out, const std::string& word) { *out += ShellQuoted(word); });
   text += fmt::format(
       "\nweft={}\ncommand=({})\ncoordinator_flags={}\nnode_flags={}\ncerts={}\nkey_file={}\n"
       "address_file={}\nstate_dir={}\nmost_requeues={}\nkeeps_serving={}\n\n",

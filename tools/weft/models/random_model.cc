@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "base/progress.h"
 #include "base/status.h"
 #include "model/gguf/header.h"
@@ -179,11 +180,11 @@ absl::StatusOr<RandomShape> NamedShape(std::string_view name) {
       // Qwen3-235B-A22B, exactly.
       {"235b-moe", {"qwen3moe", 94, 4096, 1536, 64, 4, 128, 151936, 40960, 128, 8}},
   };
-  std::string known;
   for (const auto& [shape_name, shape] : shapes) {
     if (shape_name == absl::AsciiStrToLower(std::string(name))) return shape;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", shape_name);
   }
+  const std::string known = absl::StrJoin(
+      shapes, ", ", [](std::string* out, const auto& named) { out->append(named.first); });
   return InvalidArgument("unknown shape \"{}\"; there are {}", name, known);
 }
 
