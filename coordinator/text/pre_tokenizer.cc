@@ -8,15 +8,18 @@
 #include <limits>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "coordinator/text/utf8.h"
+#include "fmt/format.h"
 
 namespace weft {
 namespace {
 
-// The patterns are those of each family's tokenizer.json. None matches the empty string.
+// The patterns are those of each family's tokenizer.json, but falcon3, pixtral and smaug-bpe have
+// the rules that llama.cpp gives them. None matches the empty string.
 constexpr std::string_view kGpt2 =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kLlama3 =
@@ -73,7 +76,7 @@ constexpr std::string_view kDeepSeekCjk = R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]
 constexpr std::string_view kTrailingSpace = R"((?<!\s)\s++\z)";
 
 constexpr PreTokenizerRules kRules[] = {
-    {.names = {"llama-bpe", "llama3", "llama-v3"},
+    {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"},
      .patterns = {kLlama3},
      .prefers_whole_words = true,
      .adds_bos = true},
@@ -82,7 +85,7 @@ constexpr PreTokenizerRules kRules[] = {
     {.names = {"smollm", "refact", "starcoder"}, .patterns = {R"(\p{N})", kGpt2}},
     {.names = {"gpt-2"}, .patterns = {kGpt2}},
     {.names = {"olmo", "mpt"}, .patterns = {kGpt2}, .normalizes_to_nfc = true},
-    {.names = {"dbrx"}, .patterns = {kLlama3}},
+    {.names = {"dbrx", "smaug-bpe"}, .patterns = {kLlama3}},
     {.names = {"glm4"}, .patterns = {kLlama3}, .prefers_whole_words = true},
     {.names = {"gpt-4o"}, .patterns = {kGpt4o}, .prefers_whole_words = true},
     {.names = {"kimi-k2"}, .patterns = {kKimiK2}, .prefers_whole_words = true},
@@ -147,11 +150,11 @@ class PreTokenizer::Pattern {
 };
 
 absl::StatusOr<PreTokenizer> PreTokenizer::Create(std::string_view name) {
-  std::string known;
+  std::vector<std::string_view> known;
   for (const PreTokenizerRules& rules : kRules) {
     if (name.empty() || std::ranges::count(rules.names, name) == 0) {
       for (const std::string_view other : rules.names) {
-        if (!other.empty()) known += fmt::format("{}{}", known.empty() ? "" : ", ", other);
+        if (!other.empty()) known.push_back(other);
       }
       continue;
     }
@@ -162,7 +165,7 @@ absl::StatusOr<PreTokenizer> PreTokenizer::Create(std::string_view name) {
     return pre_tokenizer;
   }
   return Unimplemented("the pre-tokenizer \"{}\" is not supported; these are: {}", ValidUtf8(name),
-                       known);
+                       fmt::join(known, ", "));
 }
 
 absl::Status PreTokenizer::Split(std::string_view text, WordSink sink) const {

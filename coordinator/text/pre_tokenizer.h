@@ -12,7 +12,7 @@ namespace weft {
 
 // What a name in tokenizer.ggml.pre stands for.
 struct PreTokenizerRules {
-  std::array<std::string_view, 4> names;
+  std::array<std::string_view, 5> names;
   // Each pattern cuts the pieces that the one before left into its matches and the gaps between.
   std::array<std::string_view, 6> patterns;
   bool normalizes_to_nfc = false;

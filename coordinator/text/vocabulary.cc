@@ -114,6 +114,7 @@ absl::Status Vocabulary::LoadRoles(const gguf::Metadata& metadata, const Roles& 
     }
     WEFT_ASSIGN_OR_RETURN(const int64_t id, metadata.Integer(key));
     if (id < 0 || id >= size()) {
+      if (role == &Roles::padding) continue;  // Some files write 2^32 - 1 for none.
       return InvalidArgument("{} is {}, but there are {} tokens", key, id, size());
     }
     roles_.*role = static_cast<Token>(id);

@@ -151,6 +151,22 @@ TEST(Tokenizer, NamesTheOffsetOfInvalidUtf8) {
   EXPECT_ERROR(tokenizer->Encode("\xED\xA0\x80"), "offset 0");  // A surrogate.
 }
 
+TEST(Tokenizer, KnowsOtherNamesOfLlama3sPattern) {
+  const std::vector<Token> expected = Must(Must(Tokenizer::Load(SmallBpe("dbrx")))->Encode("1111"));
+  for (const char* name : {"smaug-bpe", "falcon3", "pixtral"}) {
+    gguf::Metadata metadata = SmallBpe(name);
+    metadata.SetUint32("tokenizer.ggml.bos_token_id", 1);
+    EXPECT_EQ(Must(Must(Tokenizer::Load(metadata))->Encode("1111", {.add_bos = false})), expected);
+  }
+  EXPECT_ERROR(Tokenizer::Load(SmallBpe("other")), "these are: llama-bpe, llama3, ");
+}
+
+TEST(Tokenizer, IgnoresAPaddingIdThatIsNoToken) {
+  gguf::Metadata metadata = SmallSentencePiece();
+  metadata.SetUint32("tokenizer.ggml.padding_token_id", UINT32_MAX);
+  EXPECT_EQ(Must(Vocabulary::Load(metadata, {})).roles().padding, std::nullopt);
+}
+
 TEST(Tokenizer, RefusesUnknownAndBrokenMetadataByName) {
   const auto load_with = [](gguf::Metadata metadata, const auto& change) {
     change(metadata);
