@@ -69,10 +69,27 @@ ClientJson DescribeMessage(const v1::Message& message, const Dialect& dialect) {
     return json;
   }
   for (const v1::ToolCall& call : message.tool_calls()) {
+    ClientJson function = FunctionOf(call);
+    if (dialect.lists_arguments && !function["arguments"].is_object()) {
+      function["arguments"] = ClientJson::object();
+    }
     json["tool_calls"].push_back(
-        {{"id", call.id()}, {"type", "function"}, {"function", FunctionOf(call)}});
+        {{"id", call.id()}, {"type", "function"}, {"function", std::move(function)}});
   }
   return json;
+}
+
+void JoinSystemMessages(ClientJson& messages) {
+  ClientJson joined = ClientJson::array();
+  for (ClientJson& message : messages) {
+    if (message["role"] != "system" || joined.empty()) {
+      joined.push_back(std::move(message));
+      continue;
+    }
+    std::string& content = ContentOf(SystemMessageOf(joined, ""));
+    content += (content.empty() ? "" : "\n\n") + ContentOf(message);
+  }
+  messages = std::move(joined);
 }
 
 absl::StatusOr<std::string> VariablesWithEffort(const v1::Chat& chat, const Dialect& dialect) {
@@ -105,6 +122,7 @@ absl::StatusOr<Chat> ForTemplate(const v1::Chat& chat, const Dialect& dialect) {
     if (message.role().empty()) return InvalidArgument("message {} has no role", messages.size());
     messages.push_back(DescribeMessage(message, dialect));
   }
+  if (dialect.has_one_system_message) JoinSystemMessages(messages);
   if (dialect.arrange != nullptr) dialect.arrange(messages);
 
   Chat result = {.variables_json = chat.chat_template_kwargs()};

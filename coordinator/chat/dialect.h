@@ -27,6 +27,8 @@ inline constexpr std::string_view kCallEnd = "</tool_call>";
 struct Dialect {
   // The prompt. Each function is null where the template needs no help, and they run in this order.
 
+  bool has_one_system_message = false;  // The template drops or refuses any but the first message.
+  bool lists_arguments = false;         // The template fails on arguments that are no object.
   // A message's earlier calls, as text to follow its content.
   MarkedText (*write_calls)(const Dialect& dialect, const v1::Message& message) = nullptr;
   // Puts OpenAI's messages in the shape that the template wants.
@@ -44,6 +46,8 @@ struct Dialect {
   std::string_view lead;  // White space with which the model starts, and which is dropped.
   std::vector<std::string_view> markers;  // Any of them starts the calls. The first is the usual.
   bool needs_marker = true;               // Otherwise a reply that starts with a call needs none.
+  // A call's own first tag, if that and a tool's name will do for a marker. No grammar has this.
+  std::string_view call_start;
   std::string_view opening;
   std::string_view separator;  // Empty if a reply has only one call.
   std::string_view closing;

@@ -40,21 +40,27 @@ class FramedCallReader final : public CallReader {
     if (text_ == frame_->opening) text_.clear();
     return frame_->opening.starts_with(text_) || frame_->before_name.starts_with(text_)
                ? CallProgress::kMore
-               : CallProgress::kMalformed;
+               : CallProgress::kEndedBefore;
   }
 
   CallProgress PushAfter(char byte, CallSoFar& call) {
     stage_ = Stage::kAfter;
     if (absl::ascii_isspace(byte)) return CallProgress::kMore;
+    if (!text_.empty() && text_ == frame_->before_id) {
+      if (IsNameByte(byte)) return CallProgress::kMore;
+      text_.clear();
+    }
     // A call without arguments may go straight on to the marker that ends it.
     if (byte != '{' && (byte != '<' || text_ != frame_->after_name)) {
       text_ += byte;
-      return frame_->after_name.starts_with(text_) ? CallProgress::kMore : CallProgress::kMalformed;
+      return frame_->after_name.starts_with(text_) || frame_->before_id.starts_with(text_)
+                 ? CallProgress::kMore
+                 : CallProgress::kEndedBefore;
     }
     call.name = frame_->name_in != nullptr ? std::string(frame_->name_in(name_)) : name_;
     if (byte == '<') {
       call.arguments += "{}";
-      return CallProgress::kMalformed;
+      return CallProgress::kEndedBefore;
     }
     stage_ = Stage::kArguments;
     return Push(byte, call);

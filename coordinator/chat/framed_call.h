@@ -14,6 +14,7 @@ struct CallFrame {
   std::string_view after_name;
   // Takes the tool's name out of what is written in its place.
   std::string_view (*name_in)(std::string_view written) = nullptr;
+  std::string_view before_id;  // It and an id, which is dropped, may come before `after_name`.
 };
 
 // The frame must outlive the reader.

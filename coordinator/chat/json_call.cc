@@ -25,41 +25,36 @@ class JsonCallReader final : public CallReader {
   bool in_arguments() const { return key_ == R"("arguments")" || key_ == R"("parameters")"; }
   bool EndMember(CallSoFar& call);
 
-  int depth_ = 0;
-  bool in_string_ = false;
-  bool escaped_ = false;
+  JsonScanner json_;
   std::optional<std::string> key_;  // With its quotes, once its colon has come.
   std::string text_;                // Of the key or the value, unless that is being passed on.
   bool has_arguments_ = false;
 };
 
 CallProgress JsonCallReader::Push(char byte, CallSoFar& call) {
-  if (in_string_) {
-    in_string_ = byte != '"' || escaped_;
-    escaped_ = byte == '\\' && !escaped_;
-  } else if (depth_ == 0) {
-    ++depth_;
-    return byte == '{' ? CallProgress::kMore : CallProgress::kMalformed;
-  } else if (depth_ == 1 && (byte == ',' || byte == '}')) {
-    if (!EndMember(call) || (byte == '}' && !call.name)) return CallProgress::kMalformed;
-    if (byte == ',') return CallProgress::kMore;
-    if (!has_arguments_) call.arguments += "{}";
-    return CallProgress::kDone;
-  } else if (depth_ == 1 && byte == ':' && !key_) {
-    key_ = std::exchange(text_, "");
-    const bool fits = call.name || in_arguments() || key_ == R"("name")" || key_ == R"("type")";
-    return fits && !(in_arguments() && has_arguments_) ? CallProgress::kMore
-                                                       : CallProgress::kMalformed;
-  } else if (depth_ == 1 && absl::ascii_isspace(byte)) {
-    return CallProgress::kMore;
-  } else if (depth_ == 1 && (byte == ']' || (!key_ && byte != '"'))) {
-    return CallProgress::kMalformed;
-  } else {
-    in_string_ = byte == '"';
-    if (byte == '{' || byte == '[') ++depth_;
-    if (in_arguments() && depth_ > 1) has_arguments_ = true;
-    if (byte == '}' || byte == ']') --depth_;
+  const int depth = json_.depth();
+  const bool is_outermost = depth == 1 && !json_.in_string();
+  json_.Push(byte);
+  if (depth == 0) return byte == '{' ? CallProgress::kMore : CallProgress::kEndedBefore;
+  if (is_outermost) {
+    if (byte == ',' || byte == '}') {
+      if (!EndMember(call) || (byte == '}' && !call.name)) return CallProgress::kEndedBefore;
+      if (byte == ',') return CallProgress::kMore;
+      if (!has_arguments_) call.arguments += "{}";
+      return CallProgress::kDone;
+    }
+    if (byte == ':' && !key_) {
+      key_ = std::exchange(text_, "");
+      const bool fits = call.name || in_arguments() || key_ == R"("name")" || key_ == R"("type")";
+      return fits && !(in_arguments() && has_arguments_) ? CallProgress::kMore
+                                                         : CallProgress::kEndedBefore;
+    }
+    if (absl::ascii_isspace(byte)) return CallProgress::kMore;
+    // Models forget the brace that follows the arguments' own.
+    if (in_arguments() && has_arguments_) return CallProgress::kEndedBefore;
+    if (byte == ']' || (!key_ && byte != '"')) return CallProgress::kEndedBefore;
   }
+  if (in_arguments() && json_.depth() > 1) has_arguments_ = true;
   (in_arguments() && has_arguments_ ? call.arguments : text_) += byte;
   return CallProgress::kMore;
 }

@@ -40,7 +40,7 @@ class MarkedReplyReader final : public ReplyReader {
       reply.text += passage_.held();
     }
     if (reply.is_in_call) (*call_.reader)->Finish(reply.calls.back());
-    reply.text += call_.source;
+    (call_.is_in_thoughts ? reply.reasoning : reply.text) += call_.source;
   }
 
  private:
@@ -48,6 +48,7 @@ class MarkedReplyReader final : public ReplyReader {
 
   struct Call {
     bool is_marked = false;
+    bool is_in_thoughts = false;
     // Both until it has a name, and joins the reply.
     CallSoFar so_far;
     std::string source;
@@ -85,7 +86,10 @@ class MarkedReplyReader final : public ReplyReader {
     if (std::ranges::count(dialect_->end_markers, passage_.marker()) > 0) {
       return BeginText(!has_text_);
     }
-    BeginCall(/*is_marked=*/true);
+    BeginCall(/*is_marked=*/passage_.marker() != syntax_->call_start);
+    if (call_.is_marked) return;
+    call_.reader = dialect_->read_call(*syntax_, passage_.marker().front());
+    for (const char held : passage_.marker()) (*call_.reader)->Push(held, call_.so_far);
   }
 
   void PushCall(char byte, ReplySoFar& reply) {
@@ -97,10 +101,10 @@ class MarkedReplyReader final : public ReplyReader {
     CallProgress progress =
         (*call_.reader)->Push(byte, reply.is_in_call ? reply.calls.back() : call_.so_far);
     if (!reply.is_in_call && call_.so_far.name) {
-      // Without a marker, only a tool's name tells a call from any other JSON.
+      // Without a marker, only a tool's name tells a call from any other JSON or tag.
       const std::string& name = *call_.so_far.name;
       if (call_.is_marked ? name.empty() : !syntax_->tools.contains(name)) {
-        progress = CallProgress::kMalformed;
+        progress = CallProgress::kEndedBefore;
       } else {
         reply.calls.push_back(std::exchange(call_.so_far, {}));
         reply.is_in_call = has_called_ = true;
@@ -112,6 +116,7 @@ class MarkedReplyReader final : public ReplyReader {
 
   void EndCall(CallProgress progress, char byte, ReplySoFar& reply) {
     const bool was_call = std::exchange(reply.is_in_call, false);
+    if (!was_call && call_.is_in_thoughts) return ResumeReasoning(reply);
     if (!was_call) {
       reply.text.append(call_.source, 0, call_.source.size() - 1);
       has_text_ = true;
@@ -130,9 +135,18 @@ class MarkedReplyReader final : public ReplyReader {
     passage_ = Passage(std::move(markers), /*trims_start=*/true);
   }
 
+  // Thoughts that only mention a marker go on to their own end.
+  void ResumeReasoning(ReplySoFar& reply) {
+    const std::string source = std::exchange(call_, {}).source;
+    state_ = State::kReasoning;
+    passage_ = Passage({kThinkingEnd}, /*trims_start=*/false);
+    for (const char held : source) Push(held, reply);
+  }
+
   void BeginText(bool trims_start) {
     std::vector<std::string_view> markers;
     if (!syntax_->tools.empty()) markers = dialect_->markers;
+    if (!syntax_->call_start.empty()) markers.push_back(syntax_->call_start);
     if (has_called_) {
       markers.insert(markers.end(), dialect_->next_markers.begin(), dialect_->next_markers.end());
       markers.insert(markers.end(), dialect_->end_markers.begin(), dialect_->end_markers.end());
@@ -142,6 +156,7 @@ class MarkedReplyReader final : public ReplyReader {
   }
 
   void BeginCall(bool is_marked) {
+    call_.is_in_thoughts = state_ == State::kReasoning;
     state_ = State::kCall;
     call_.is_marked = is_marked;
     call_.source = passage_.held();

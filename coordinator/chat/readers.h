@@ -41,8 +41,9 @@ struct CallSoFar {
   std::string arguments;  // JSON. Readers only append to it, so it may be emptied at any time.
 };
 
-// After kMalformed, the last byte is no part of the call.
-enum class CallProgress { kMore, kDone, kMalformed };
+// With kDone the byte is the call's last. With kEndedBefore it is no part of the call, which is one
+// only if it has a name.
+enum class CallProgress { kMore, kDone, kEndedBefore };
 
 // Reads one call.
 class CallReader {
@@ -90,6 +91,7 @@ class JsonScanner {
     return (byte == '}' || byte == ']') && --depth_ == 0;
   }
 
+  int depth() const { return depth_; }
   bool in_string() const { return in_string_; }
 
  private:

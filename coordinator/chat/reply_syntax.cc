@@ -24,12 +24,10 @@ ReplySyntax::Thinking ThinkingAfter(std::span<const Token> prompt, const Tokeniz
   return tail.ends_with(kThinkingEnd) ? ReplySyntax::Thinking::kNever : ReplySyntax::Thinking::kMay;
 }
 
-// It looks at a bounded number of schemas, because references may go in circles.
 std::set<std::string> TypesOf(const ClientJson& property, const ClientJson& document) {
-  constexpr size_t kMostSchemas = 64;
   std::set<std::string> types;
   std::vector<const ClientJson*> schemas = {&property};
-  for (size_t i = 0; i < std::min(schemas.size(), kMostSchemas); ++i) {
+  for (size_t i = 0; i < std::min<size_t>(schemas.size(), kMostSchemas); ++i) {
     for (const auto& [key, value] : schemas[i]->items()) {
       if (key == "const") types.insert(value.type_name());
       // Iterating over a single value visits it.
@@ -87,8 +85,11 @@ ReplySyntax SyntaxOfReply(const v1::GenerateRequest& request, std::span<const To
     for (const v1::Tool& tool : chat.tools()) {
       syntax.tools[tool.name()] = {TypesOfParameters(tool), tool.strict() || RequiresCall(chat)};
     }
-    // A grammar leaves thoughts free, and so would not see these calls.
-    syntax.calls_end_thoughts = dialect.calls_end_thoughts && !IsConstrained(request);
+    // A grammar leaves thoughts and text free, and so would not see these calls.
+    if (!IsConstrained(request)) {
+      syntax.calls_end_thoughts = dialect.calls_end_thoughts;
+      syntax.call_start = dialect.call_start;
+    }
     syntax.ends_after_a_call = chat.single_tool_call() || !chat.required_tool().empty();
   }
   for (const grammar::Piece& marker : marker_tokens) {

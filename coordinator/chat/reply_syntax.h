@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "coordinator/chat/dialect.h"
@@ -13,6 +14,9 @@
 #include "weft/v1/inference.pb.h"
 
 namespace weft {
+
+// How many are looked at for one parameter, because references may go in circles.
+inline constexpr int kMostSchemas = 64;
 
 const Dialect& PlainText();
 
@@ -30,6 +34,7 @@ struct ReplySyntax {
   Thinking thinking = Thinking::kNever;
   std::map<std::string, Tool, std::less<>> tools;  // Those that it may call.
   bool calls_end_thoughts = false;
+  std::string_view call_start;
   bool has_schema = false;  // The reply is then either JSON or calls.
   bool ends_after_a_call = false;
   // The control tokens that mark thoughts and calls. Here they print their spellings.

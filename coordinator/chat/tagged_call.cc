@@ -13,13 +13,17 @@ namespace {
 // Templates print earlier calls' values as Python does, and models copy that.
 std::string BareValueAsJson(std::string_view text, const std::set<std::string>& types) {
   if (types.contains("null") && (text == "None" || text == "null")) return "null";
-  if (!types.contains("string")) {
-    if (text == "True") return "true";
-    if (text == "False") return "false";
-    if (text == "None") return "null";
-    if (ParseClientJson(text).ok()) return std::string(text);
-  }
-  return ToText(text);
+  std::string_view json = text;
+  if (text == "True") json = "true";
+  if (text == "False") json = "false";
+  if (text == "None") json = "null";
+  const absl::StatusOr<ClientJson> value = ParseClientJson(json);
+  if (!value.ok()) return ToText(text);
+  if (!types.contains("string")) return std::string(json);
+  // What may be a string is one, unless it spells a value of another type that it may have.
+  const bool has_type = types.contains(value->type_name()) ||
+                        (value->is_number_integer() && types.contains("integer"));
+  return has_type && !value->is_string() && !value->is_null() ? std::string(json) : ToText(text);
 }
 
 // One argument's value, up to the tag that ends it. One that can only be a string is passed on as
@@ -29,7 +33,7 @@ class BareValue {
   BareValue(const CallTags& tags, std::set<std::string> types, bool is_enforced, CallSoFar& call)
       : tags_(&tags),
         types_(std::move(types)),
-        streams_(types_.contains("string") && !types_.contains("null")),
+        streams_(types_.contains("string") && types_.size() == 1),
         is_json_(is_enforced && !types_.contains("string")),
         awaits_padding_(tags.pads_values) {
     if (streams_) call.arguments += '"';
@@ -50,7 +54,7 @@ class BareValue {
     return true;
   }
 
-  void Finish(CallSoFar& call) {
+  void End(CallSoFar& call) {
     if (Unpadded().empty()) held_.clear();
     while (!held_.empty()) Release(call);
     call.arguments += streams_ ? "\"" : BareValueAsJson(text_, types_);
@@ -100,7 +104,7 @@ class TaggedCallReader final : public CallReader {
       case Stage::kBeforeValue:
         return PushBeforeValue(byte, call);
       case Stage::kValue:
-        if (value_->Push(byte, call)) Finish(call);
+        if (value_->Push(byte, call)) EndValue(call);
         return CallProgress::kMore;
       case Stage::kObject:
         break;
@@ -110,8 +114,7 @@ class TaggedCallReader final : public CallReader {
   }
 
   void Finish(CallSoFar& call) override {
-    if (stage_ == Stage::kValue) value_->Finish(call);
-    stage_ = Stage::kBetween;
+    if (stage_ == Stage::kValue) EndValue(call);
   }
 
  private:
@@ -120,7 +123,7 @@ class TaggedCallReader final : public CallReader {
   CallProgress PushName(char byte, CallSoFar& call) {
     if (tag_ != tags_->name_start) {
       tag_ += byte;
-      return tags_->name_start.starts_with(tag_) ? CallProgress::kMore : CallProgress::kMalformed;
+      return tags_->name_start.starts_with(tag_) ? CallProgress::kMore : CallProgress::kEndedBefore;
     }
     if (IsNameByte(byte)) {
       name_ += byte;
@@ -128,10 +131,10 @@ class TaggedCallReader final : public CallReader {
     }
     tag_.clear();
     stage_ = Stage::kBetween;
-    if (name_.empty()) return CallProgress::kMalformed;
+    if (name_.empty()) return CallProgress::kEndedBefore;
     // With no tag around it, only what follows tells a name from any other word.
     if (tags_->name_end.empty()) return PushBetween(byte, call);
-    if (byte != tags_->name_end.front()) return CallProgress::kMalformed;
+    if (byte != tags_->name_end.front()) return CallProgress::kEndedBefore;
     call.name = name_;
     return CallProgress::kMore;
   }
@@ -157,7 +160,7 @@ class TaggedCallReader final : public CallReader {
                           ? tag_.starts_with('<')
                           : tags_->key_start.starts_with(tag_) || tags_->call_end.starts_with(tag_);
     if (fits && byte != '>') return CallProgress::kMore;
-    return Close(fits ? CallProgress::kDone : CallProgress::kMalformed, call);
+    return Close(fits ? CallProgress::kDone : CallProgress::kEndedBefore, call);
   }
 
   CallProgress PushKey(char byte, CallSoFar& call) {
@@ -172,7 +175,7 @@ class TaggedCallReader final : public CallReader {
   CallProgress PushBeforeValue(char byte, CallSoFar& call) {
     if (tag_.empty() && absl::ascii_isspace(byte)) return CallProgress::kMore;
     tag_ += byte;
-    if (!tags_->value_start.starts_with(tag_)) return Close(CallProgress::kMalformed, call);
+    if (!tags_->value_start.starts_with(tag_)) return Close(CallProgress::kEndedBefore, call);
     if (tag_ == tags_->value_start) BeginValue(call);
     return CallProgress::kMore;
   }
@@ -184,9 +187,19 @@ class TaggedCallReader final : public CallReader {
     const auto tool = syntax_->tools.find(name_);
     const bool is_known = tool != syntax_->tools.end();
     if (is_known && tool->second.types.contains(key_)) types = tool->second.types.at(key_);
-    value_.emplace(*tags_, std::move(types), is_known && tool->second.is_enforced, call);
+    const bool is_enforced = is_known && tool->second.is_enforced;
+    // A grammar writes nothing else bare for what may be a string.
+    if (is_enforced && types.contains("string")) {
+      std::erase_if(types, [](const auto& type) { return type != "string" && type != "null"; });
+    }
+    value_.emplace(*tags_, std::move(types), is_enforced, call);
     tag_.clear();
     stage_ = Stage::kValue;
+  }
+
+  void EndValue(CallSoFar& call) {
+    value_->End(call);
+    stage_ = Stage::kBetween;
   }
 
   CallProgress Close(CallProgress progress, CallSoFar& call) const {

@@ -49,9 +49,6 @@ class TaggedArguments {
   }
 
  private:
-  // For one parameter, because references may go in circles.
-  static constexpr int kMostSchemas = 64;
-
   // A value's rule includes the tag that ends it.
   Rule Argument(Rule key, Rule value) {
     const Rule value_start =

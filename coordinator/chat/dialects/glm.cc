@@ -26,6 +26,7 @@ grammar::Rule GlmCallRule(const AllowedTool& tool, grammar::JsonGrammar& json) {
 std::optional<Dialect> GlmDialect(const DialectClues& clues) {
   if (!clues.TemplateHas(kCallStart) || !clues.TemplateHas(kGlmTags.key_start)) return std::nullopt;
   return Dialect{
+      .lists_arguments = true,
       .lead = "\n",
       .markers = {kCallStart},
       .separator = kCallStart,

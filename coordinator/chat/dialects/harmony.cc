@@ -56,6 +56,7 @@ class HarmonyReader final : public ReplyReader {
   // A header that was cut short is dropped.
   void Finish(ReplySoFar& reply) override {
     if (state_ == State::kBody && !body_.marker().starts_with(kBodyEnd)) Write(body_.held(), reply);
+    if (state_ == State::kArguments && !arguments_ && may_be_empty_) EndEmptyCall(reply);
   }
 
  private:
@@ -93,6 +94,8 @@ class HarmonyReader final : public ReplyReader {
     reply.calls.push_back({std::string(name)});
     reply.is_in_call = true;
     arguments_.reset();
+    const auto tool = syntax_->tools.find(name);
+    may_be_empty_ = tool != syntax_->tools.end() && tool->second.types.empty();
     state_ = State::kArguments;
   }
 
@@ -129,11 +132,21 @@ class HarmonyReader final : public ReplyReader {
   void PushArguments(char byte, ReplySoFar& reply) {
     if (!arguments_) {
       if (absl::ascii_isspace(byte)) return;
+      if (byte == '<' && may_be_empty_) {
+        EndEmptyCall(reply);
+        return PushHeader(byte, reply);
+      }
       arguments_.emplace();
       is_object_ = byte == '{';
     }
     reply.calls.back().arguments += byte;
     if (!arguments_->Push(byte) || !is_object_) return;
+    reply.is_in_call = false;
+    BeginHeader();
+  }
+
+  void EndEmptyCall(ReplySoFar& reply) {
+    reply.calls.back().arguments += "{}";
     reply.is_in_call = false;
     BeginHeader();
   }
@@ -152,6 +165,7 @@ class HarmonyReader final : public ReplyReader {
 
   std::optional<JsonScanner> arguments_;
   bool is_object_ = false;
+  bool may_be_empty_ = false;  // With parameters, a call with no body may have been cut short.
 };
 
 Copyable<ReplyReader> ReadHarmony(const ReplySyntax& syntax) { return HarmonyReader(syntax); }
@@ -235,7 +249,8 @@ void SeparateCalls(ClientJson& messages) {
 
 std::optional<Dialect> HarmonyDialect(const DialectClues& clues) {
   if (!clues.TemplateHas(kChannel) || !clues.TemplateHas("<|start|>assistant")) return std::nullopt;
-  return Dialect{.arrange = SeparateCalls,
+  return Dialect{.has_one_system_message = true,
+                 .arrange = SeparateCalls,
                  .efforts = {"low", "medium", "high"},
                  .tags = {"<|start|>", kChannel, "<|constrain|>", kBody, kBodyEnd},
                  .call_rule = HarmonyCallRule,

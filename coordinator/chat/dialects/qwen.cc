@@ -38,7 +38,13 @@ Dialect QwenJsonDialect() {
 std::optional<Dialect> QwenDialect(const DialectClues& clues) {
   if (!clues.TemplateHas(kCallStart)) return std::nullopt;
   Dialect dialect = QwenJsonDialect();
-  if (clues.TemplateHas(kQwenTags.key_start)) dialect.call_rule = QwenTaggedRule;
+  dialect.has_one_system_message = clues.TemplateHas("must be at the beginning");
+  if (!clues.TemplateHas(kQwenTags.key_start)) return dialect;
+  dialect.lists_arguments = true;
+  dialect.calls_end_thoughts = true;
+  dialect.end_markers.push_back(kThinkingEnd);  // It may yet follow such calls.
+  dialect.call_start = kQwenTags.name_start;
+  dialect.call_rule = QwenTaggedRule;
   return dialect;
 }
 

@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "coordinator/chat/conversation.h"
 #include "coordinator/chat/reply_grammar.h"
 #include "coordinator/chat/reply_parser.h"
 #include "coordinator/grammar/automaton.h"
@@ -83,6 +84,17 @@ class Asking {
   }
 
   ReplySyntax Syntax() const { return SyntaxOfReply(request, {}, dialect_, {}, *tokenizer_); }
+
+  void Say(const char* role, const char* content) {
+    v1::Message& message = *request.mutable_chat()->add_messages();
+    message.set_role(role);
+    message.set_content(content);
+  }
+
+  // As the template gets them.
+  ClientJson Messages() const {
+    return Must(ParseClientJson(Must(ForTemplate(request.chat(), dialect_)).messages_json));
+  }
 
   Automaton MakeAutomaton() const {
     grammar::Grammar grammar;
@@ -283,6 +295,91 @@ TEST(Harmony, SortsMessagesByTheirHeaders) {
   EXPECT_EQ(asking.Sort("<|channel|>commentary to=g<|message|>{}"), "||g {}");
   EXPECT_EQ(asking.Sort("<|channel|>comm"), "|");
   EXPECT_EQ(asking.Sort("today, no header"), "|today, no header");
+}
+
+TEST(Harmony, AToolWithoutParametersNeedsNoBody) {
+  const Asking asking("<|start|>assistant<|channel|>");
+  const v1::Choice reply = asking.Parse("<|channel|>commentary to=functions.g<|message|>");
+  EXPECT_EQ(Asking::Summary(reply), "||g {}");
+  EXPECT_EQ(reply.finish_reason(), v1::FINISH_REASON_TOOL_CALLS);
+  EXPECT_EQ(asking.Sort("<|channel|>commentary to=functions.g<|message|><|end|>"), "||g {}");
+  EXPECT_EQ(asking.Sort("<|channel|>commentary to=functions.f<|message|>"), "||f ");
+}
+
+TEST(JsonCalls, MayLackTheirLastBrace) {
+  const v1::Choice reply =
+      Asking("<tool_call>")
+          .Parse("<tool_call>{\"name\":\"f\",\"arguments\":{\"a\":1}\n</tool_call>");
+  EXPECT_EQ(Asking::Summary(reply), R"(||f {"a":1})");
+  EXPECT_EQ(reply.finish_reason(), v1::FINISH_REASON_TOOL_CALLS);
+}
+
+TEST(QwenCoder, AToolsNameWillDoForTheMarker) {
+  Asking asking("<tool_call> <parameter=");
+  EXPECT_EQ(asking.Sort("So.\n<function=f>\n<parameter=text>\na\n</parameter>\n</function>\n"
+                        "</tool_call>\n<function=g>\n</function>"),
+            R"(|So.|f {"text": "a"}|g {})");
+  EXPECT_EQ(asking.Sort("Use <function=h> or <function="), "|Use <function=h> or <function=");
+  asking.MakeStrict();
+  EXPECT_EQ(asking.Sort("<function=f></function>"), "|<function=f></function>");
+}
+
+TEST(QwenCoder, ACallEndsThoughtsButAMentionDoesNot) {
+  const Asking asking("<think> <tool_call> <parameter=");
+  EXPECT_EQ(asking.Sort("<think>Hm.\n<tool_call>\n<function=g>\n</function>\n</tool_call></think>"),
+            "Hm.||g {}");
+  EXPECT_EQ(asking.Sort("<think>No <tool_call> here.</think>So."), "No <tool_call> here.|So.");
+  EXPECT_EQ(asking.Sort("<think>No <tool_call></think>So."), "No <tool_call>|So.");
+  EXPECT_EQ(asking.Sort("<think>No <tool_call>"), "No <tool_call>|");
+}
+
+TEST(Mistral, NewerTemplatesFrameEachCall) {
+  Asking asking("[TOOL_CALLS] [ARGS]");
+  asking.MakeStrict();
+  constexpr std::string_view kCalls =
+      R"(So.[TOOL_CALLS]f[CALL_ID]abcDEF123[ARGS]{"text": "a"}[TOOL_CALLS]g[ARGS]{})";
+  EXPECT_EQ(asking.Sort(kCalls), R"(|So.|f {"text": "a"}|g {})");
+  Automaton automaton = asking.MakeAutomaton();
+  EXPECT_TRUE(automaton.MayEnd(Follow(automaton, automaton.StateAt(automaton.start()), kCalls)));
+  EXPECT_EQ(asking.Sort(R"([TOOL_CALLS][{"name": "g"}])"), "||g {}");
+}
+
+TEST(Conversation, JoinsSystemMessagesOnlyForTemplatesThatTakeOne) {
+  for (const auto& [source, joins] : {std::pair{"<|start|>assistant<|channel|>", true},
+                                      {"<tool_call> must be at the beginning", true},
+                                      {"[TOOL_CALLS] initial optional system message", true},
+                                      {"<tool_call>", false}}) {
+    Asking asking(source);
+    asking.Say("system", "a");
+    asking.Say("developer", "b");
+    asking.Say("user", "?");
+    asking.Say("system", "c");
+    const ClientJson messages = asking.Messages();
+    EXPECT_EQ(messages.size(), joins ? 2U : 4U) << source;
+    EXPECT_EQ(messages[0].value("content", ""), joins ? "a\n\nb\n\nc" : "a") << source;
+  }
+}
+
+TEST(Conversation, BrokenArgumentsAreEmptyForTemplatesThatListThem) {
+  for (const auto& [source, shown] : {std::pair{"<tool_call> <parameter=", "{}"},
+                                      {"<tool_call> <arg_key>", "{}"},
+                                      {"<tool_call>", R"("{cut")"}}) {
+    Asking asking(source);
+    asking.Say("assistant", "");
+    asking.request.mutable_chat()->mutable_messages(0)->add_tool_calls()->set_arguments("{cut");
+    EXPECT_EQ(ToText(asking.Messages()[0]["tool_calls"][0]["function"]["arguments"]), shown);
+  }
+}
+
+TEST(TaggedCalls, WhatMayBeAStringHasAnyOtherTypeThatItSpells) {
+  Asking asking("<tool_call> <arg_key>");
+  asking.request.mutable_chat()->mutable_tools(0)->set_parameters(
+      R"({"properties": {"a": {"anyOf": [{"type": "string"}, {"type": "array"}]}}})");
+  for (const auto& [text, json] : {std::pair{"[1]", "[1]"}, {"[1", R"("[1")"}, {"7", R"("7")"}}) {
+    const std::string call =
+        fmt::format("<tool_call>f<arg_key>a</arg_key><arg_value>{}</arg_value></tool_call>", text);
+    EXPECT_EQ(asking.Sort(call), fmt::format(R"(||f {{"a": {}}})", json));
+  }
 }
 
 TEST(Kimi, ReadsCallsThatStrayFromTheForm) {
