@@ -65,6 +65,7 @@ use_python() {
   install_packages python3 python3-venv
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
   echo "Checking the Python packages of $1" >&2
-  CMAKE_ARGS=-DLLAVA_BUILD=OFF "$venv/bin/pip" install --quiet --requirement "$1" >&2
+  CMAKE_ARGS="-DCMAKE_PROJECT_INCLUDE=$(printf %q "$PWD/tests/support/llama_cpp_options.cmake")" \
+    "$venv/bin/pip" install --quiet --requirement "$1" >&2
   export PATH="$venv/bin:$PATH"
 }
