@@ -19,9 +19,10 @@ std::vector<InstructionSet> UsableInstructionSets() {
   const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) != 0;
   const bool has_vnni = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI) != 0;
   if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      sets.push_back({"avx512", &cpu::avx512::Kernels()});
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl")) {
+      if (__builtin_cpu_supports("avx512vnni")) sets.push_back({"avx512", &cpu::avx512::Kernels()});
+      sets.push_back({"avx512-bw", &cpu::avx512_bw::Kernels()});
     }
     if (has_vnni) sets.push_back({"avx-vnni", &cpu::avx_vnni::Kernels()});
     sets.push_back({"avx2", &cpu::avx2::Kernels()});

@@ -221,6 +221,9 @@ const KernelTable& Kernels();
 namespace avx_vnni {
 const KernelTable& Kernels();
 }
+namespace avx512_bw {
+const KernelTable& Kernels();
+}
 namespace avx512 {
 const KernelTable& Kernels();
 }

@@ -13,7 +13,7 @@ weft_test(kernels_test
 
 # An inline function that was compiled with AVX2 could be the copy that the linker keeps.
 # Sanitized builds inline less, and run only where they were built.
-foreach(set avx2 avx_vnni avx512 neon)
+foreach(set avx2 avx_vnni avx512_bw avx512 neon)
   if(TARGET weft_simd_${set} AND NOT WEFT_SANITIZE)
     add_test(NAME ${set}_symbols_test
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${CMAKE_NM} weft::cpu::${set}::
@@ -27,7 +27,7 @@ target_link_libraries(codec_filter PRIVATE weft_quant)
 
 add_executable(kernels_benchmark kernels_benchmark.cc)
 target_link_libraries(kernels_benchmark PRIVATE weft_kernels benchmark::benchmark)
-foreach(set avx2 avx_vnni avx512 neon)
+foreach(set avx2 avx_vnni avx512_bw avx512 neon)
   if(TARGET weft_simd_${set})
     add_library(ceilings_${set} OBJECT ceilings.cc)
     target_link_libraries(ceilings_${set} PRIVATE weft_base)

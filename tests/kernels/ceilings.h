@@ -21,6 +21,9 @@ CeilingLoops Ceilings();
 namespace avx_vnni {
 CeilingLoops Ceilings();
 }
+namespace avx512_bw {
+CeilingLoops Ceilings();
+}
 namespace avx512 {
 CeilingLoops Ceilings();
 }

@@ -61,6 +61,7 @@ bool MeasureCeilings(const std::string& set) {
 #if defined(__x86_64__)
     {"avx2", cpu::avx2::Ceilings},
     {"avx-vnni", cpu::avx_vnni::Ceilings},
+    {"avx512-bw", cpu::avx512_bw::Ceilings},
     {"avx512", cpu::avx512::Ceilings},
 #elif defined(__aarch64__)
     {"neon", cpu::neon::Ceilings},

@@ -49,7 +49,7 @@ inline const Address kDefaultServer = {"127.0.0.1", 7070};
 inline constexpr char kPortableKernelsHelp[] =
     "Do without the kernels for Hopper or this CPU; the results are the same";
 inline constexpr char kInstructionSetHelp[] =
-    "avx512, avx-vnni, avx2, neon or portable (default: the fastest that the CPU has)";
+    "avx512, avx512-bw, avx-vnni, avx2, neon or portable (default: the fastest that the CPU has)";
 inline constexpr char kModelHelp[] = "A GGUF file, a checkpoint folder, or hf:OWNER/REPO[:QUANT]";
 
 }  // namespace weft

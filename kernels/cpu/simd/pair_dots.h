@@ -10,7 +10,10 @@
 namespace weft::cpu::WEFT_ISA {
 
 // As many as the registers hold.
-constexpr int TileTokens(Scheme scheme) { return scheme.run == 2 || scheme.run == 4 ? 3 : 4; }
+constexpr int TileTokens(Scheme scheme) {
+  if (kStrips == 1) return 8;
+  return scheme.run == 2 || scheme.run == 4 ? 3 : 4;
+}
 
 // The longest run for levels of up to this magnitude. Blocks have no offsets for runs under four.
 constexpr Scheme SchemeFor(int largest, bool has_multipliers) {

@@ -47,7 +47,8 @@ inline Words LookUpBytes(const void* table, Words indices) {
   return reinterpret_cast<Words>(bytes);
 }
 
-// Negates the bytes of `values` whose byte in `signs` is negative, and clears those where it is 0.
+// Negates the bytes of `values` whose byte in `signs` is negative. Where that is 0, a set may keep
+// the byte or clear it.
 inline Words ApplyByteSigns(Words values, Words signs) {
   auto bytes = reinterpret_cast<SignedBytes>(values);
   const auto by = reinterpret_cast<SignedBytes>(signs);

@@ -5,6 +5,8 @@
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/permutex2var.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/f16c.h>
@@ -29,7 +31,9 @@ To ByHalves(From from, HalfTo (*convert)(HalfFrom)) {
 #undef _mm512_maskz_cvtph_ps
 #undef _mm512_maskz_cvtps_ph
 #undef _mm512_maskz_cvtepu16_epi32
+#undef _mm512_madd_epi16  // Its alias has the masked form's arguments.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maskz_cvtph_ps(all, x) \
   weft::testing::ByHalves<__m512>(    \
       x, +[](__m128i half) { return _mm256_cvtph_ps(half); })
