@@ -14,6 +14,7 @@ from tests.support.chat_families import (
     FAMILIES,
     MARKERS,
     QUESTION,
+    R1_TEMPLATE,
     TAGGED,
     TOOLS,
     VOCABULARY,
@@ -56,7 +57,7 @@ def test_scripted_calls_and_sending_them_back(family):
     results = [{"role": "tool", "tool_call_id": call.id, "content": "sunny"} for call in calls]
     history = [*QUESTION, choice.message.model_dump(), *results]
     # After results, R1's template does not begin the thoughts.
-    start = "<think>" * ("R1" in (family.template or "")) + family.answer
+    start = "<think>" * (family.source == R1_TEMPLATE) + family.answer
     (answer,) = ask(family, messages=history, extra_body=scripted(start + "It is {sunny}."))
     assert (answer.finish_reason, answer.message.content) == ("stop", "It is {sunny}.")
     assert answer.message.tool_calls is None
@@ -226,7 +227,7 @@ def test_a_history_of_calls_renders_as_in_jinja(family):
     messages = [*QUESTION, first, result("Bern"), result("Rome"), calling("Oslo"), result("Oslo")]
     ids = {city: f"functions.weather:{i}" for i, city in enumerate(["Bern", "Rome", "Oslo"])}
     expected = [for_jinja(message, ids) for message in messages]
-    assert_renders_as(family, messages, expected, with_tools="deepseek" not in family.template)
+    assert_renders_as(family, messages, expected, with_tools="deepseek" not in str(family.template))
 
 
 @only("gpt-oss")

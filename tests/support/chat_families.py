@@ -63,7 +63,24 @@ DEEPSEEK_V31 = (
     f"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>weather<｜tool▁sep｜>{ARGUMENTS}<｜tool▁call▁end｜>"
     "<｜tool▁call▁begin｜>now<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"
 )
-# It writes what Phi-4-mini's does.
+# These write what their families' templates do.
+KIMI_TEMPLATE = (
+    "{% if tools %}<|im_system|>tool_declare<|im_middle|>{{ tools | tojson }}<|im_end|>{% endif %}"
+    "{% for m in messages %}<|im_{{ m.role }}|>{{ m.role }}<|im_middle|>"
+    "{% if m.role == 'tool' %}## Return of {{ m.tool_call_id }}\n{% endif %}{{ m.content or '' }}"
+    "{% if m.tool_calls %}<|tool_calls_section_begin|>{% for call in m.tool_calls %}"
+    "<|tool_call_begin|>{{ call.id }}<|tool_call_argument_begin|>"
+    "{{ call.function.arguments | tojson }}<|tool_call_end|>{% endfor %}"
+    "<|tool_calls_section_end|>{% endif %}<|im_end|>{% endfor %}"
+    "<|im_assistant|>assistant<|im_middle|>"
+)
+R1_TEMPLATE = (
+    "{% for m in messages %}{% if m.role == 'assistant' %}<｜Assistant｜>"
+    "{% for call in m.tool_calls or [] %}<｜tool▁calls▁begin｜>```json{% endfor %}"
+    "{{ m.content }}<｜end▁of▁sentence｜>"
+    "{% else %}{{ '<｜User｜>' if m.role == 'user' }}{{ m.content }}{% endif %}{% endfor %}"
+    "{% if messages[-1].role != 'tool' %}<｜Assistant｜><think>\n{% endif %}"
+)
 PHI_TEMPLATE = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}"
     "{% if m.tools %}<|tool|>{{ m.tools + '<|/tool|>' }}{% endif %}<|end|>{% endfor %}<|assistant|>"
@@ -96,13 +113,14 @@ FAMILIES = {
     "gpt-oss": Family(
         "openai-gpt-oss-120b", HARMONY, "a < b", calls=1, answer="<|channel|>final<|message|>"
     ),
-    "kimi": Family("moonshotai-Kimi-K2", KIMI),
+    "kimi": Family(None, KIMI, source=KIMI_TEMPLATE),
     "deepseek-v3.1": Family("deepseek-ai-DeepSeek-V3.1", DEEPSEEK_V31),
     "deepseek-r1": Family(
-        "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+        None,
         f"Hmm.\n</think>\n\n{DEEPSEEK_R1}",
         "Hmm.",
         answer="</think>\n\n",
+        source=R1_TEMPLATE,
         history=[
             "### weather\nDescription: Looks\n",
             (
