@@ -1,14 +1,16 @@
 """tools/compare, on stand-ins with known speeds and on Weft itself."""
 
+import os
+import shutil
 import subprocess
 import sys
 
 from tests.support.program import SOURCE, WEFT
 
 
-def compare(*arguments):
-    command = [sys.executable, SOURCE / "tools/compare", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
+def compare(*arguments, checkout=SOURCE, **options):
+    command = [sys.executable, checkout / "tools/compare", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
 
 
 def peer(folder, name, rates):
@@ -38,6 +40,28 @@ def test_it_goes_on_until_the_target_is_decided(tmp_path):
         sides = peer(tmp_path, "a", [115, 125] * 4), peer(tmp_path, "b", [100] * 8)
         flags = ("--tests", "tg1", "--rounds", 2, "--most-rounds", 8, "--target", target)
         assert compare(*sides, "-m", "x", *flags).stdout.split()[-2:] == verdict.split()
+
+
+def test_two_commits_are_each_built_once(tmp_path):
+    checkout = tmp_path / "checkout"
+    (checkout / "tools").mkdir(parents=True)
+    for name in ("tools/compare", "CMakePresets.json"):
+        shutil.copy(SOURCE / name, checkout / name)
+    (checkout / "CMakeLists.txt").write_text(
+        "project(stand_in NONE)\nadd_custom_target(weft cp ../program weft)\n"
+    )
+    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run([*git, "init"], check=True)
+    for rate in (100, 150):
+        (checkout / "program").write_text(f"#!/bin/sh\necho '[{{\"tokens_per_second\": {rate}}}]'")
+        (checkout / "program").chmod(0o755)
+        subprocess.run([*git, "add", "."], check=True)
+        subprocess.run([*git, "commit", "-m", str(rate)], check=True)
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    for builds in (2, 0):
+        result = compare("HEAD", "HEAD~1", "-m", "x", checkout=checkout, env=environment)
+        assert result.stderr.count("building") == builds, result.stderr
+        assert result.stdout.splitlines()[1].split()[:4] == ["pp512", "150.0", "100.0", "1.500"]
 
 
 def test_weft_beside_itself(tiny):
