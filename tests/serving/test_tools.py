@@ -200,7 +200,11 @@ def for_jinja(message, ids=None):
         message["tool_call_id"] = ids.get(message["tool_call_id"])
     if "tool_calls" in message:
         message["tool_calls"] = [
-            {"type": "function", "function": call | {"arguments": json.loads(call["arguments"])}}
+            {
+                "id": ids.get(call["id"]),
+                "type": "function",
+                "function": call | {"arguments": json.loads(call["arguments"])},
+            }
             for call in message["tool_calls"]
         ]
     return message
