@@ -29,11 +29,19 @@ namespace weft {
 namespace {
 
 // A format is a struct with the layout of one block, its number of values kSize, a Decode method
-// and, if Weft writes it, a static Encode.
+// and, if Weft writes it, a static Encode. A K format instead gives the search its kShape, and has
+// a static Pack for what that finds.
+template <typename Block>
+concept Searched = requires {
+  Block::kShape;
+};
+
 struct Codec {
   TensorType type;
   void (*decode)(const std::byte* blocks, std::span<float> values);
-  void (*encode)(std::span<const float> values, std::byte* blocks) = nullptr;
+  void (*encode)(std::span<const float> values, const float* importance,
+                 std::byte* blocks) = nullptr;
+  bool searched = false;
 };
 
 template <typename Block>
@@ -46,17 +54,24 @@ void DecodeBlocks(const std::byte* blocks, std::span<float> values) {
 }
 
 template <typename Block>
-void EncodeBlocks(std::span<const float> values, std::byte* blocks) {
+void EncodeBlocks(std::span<const float> values, const float* importance, std::byte* blocks) {
   for (size_t i = 0; i < values.size() / Block::kSize; ++i) {
-    const Block block = Block::Encode(&values[i * Block::kSize]);
+    const size_t first = i * Block::kSize;
+    Block block;
+    if constexpr (Searched<Block>) {
+      block = Block::Pack(quant::FitKBlock(
+          &values[first], importance == nullptr ? nullptr : &importance[first], Block::kShape));
+    } else {
+      block = Block::Encode(&values[first]);
+    }
     std::memcpy(blocks + i * sizeof(Block), &block, sizeof(Block));
   }
 }
 
 template <typename Block>
 constexpr Codec CodecOf(TensorType type) {
-  Codec codec = {type, DecodeBlocks<Block>};
-  if constexpr (requires { &Block::Encode; }) codec.encode = EncodeBlocks<Block>;
+  Codec codec = {.type = type, .decode = DecodeBlocks<Block>, .searched = Searched<Block>};
+  if constexpr (Searched<Block> || requires { &Block::Encode; }) codec.encode = EncodeBlocks<Block>;
   return codec;
 }
 
@@ -93,9 +108,12 @@ void DecodeRow(TensorType type, const std::byte* blocks, std::span<float> values
 
 bool CanEncode(TensorType type) { return CanDecode(type) && Find(type)->encode != nullptr; }
 
-void EncodeRow(TensorType type, std::span<const float> values, std::byte* blocks) {
-  WEFT_CHECK(CanEncode(type));
-  Find(type)->encode(values, blocks);
+void EncodeRow(TensorType type, std::span<const float> values, std::byte* blocks,
+               std::span<const float> importance) {
+  WEFT_CHECK(CanEncode(type) && (importance.empty() || importance.size() == values.size()));
+  Find(type)->encode(values, importance.empty() ? nullptr : importance.data(), blocks);
 }
+
+bool UsesImportance(TensorType type) { return CanEncode(type) && Find(type)->searched; }
 
 }  // namespace weft

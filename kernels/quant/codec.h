@@ -14,6 +14,10 @@ bool CanDecode(TensorType type);
 void DecodeRow(TensorType type, const std::byte* blocks, std::span<float> values);
 
 bool CanEncode(TensorType type);
-void EncodeRow(TensorType type, std::span<const float> values, std::byte* blocks);
+// `importance` is empty, or a positive factor for each value's squared error. The types that search
+// for their scales use it.
+void EncodeRow(TensorType type, std::span<const float> values, std::byte* blocks,
+               std::span<const float> importance = {});
+bool UsesImportance(TensorType type);
 
 }  // namespace weft

@@ -61,21 +61,21 @@ struct BestGrid {
 
 class FourGroups {
  public:
-  void Load(const float* values, const KShape& shape) {
+  void Load(const float* values, const float* importance, const KShape& shape) {
     size_ = shape.group_size;
     level_bits_ = shape.level_bits;
     has_minimum_ = shape.has_minimum;
     levels_ = IntegerRange(shape.level_bits, has_minimum_);
     Lanes magnitudes = {};
     for (int i = 0; i < size_; ++i) {
-      values_[i] =
-          Lanes{values[i], values[size_ + i], values[2 * size_ + i], values[3 * size_ + i]};
+      values_[i] = Gather(&values[i]);
       magnitudes += Magnitude(values_[i]);
     }
     const Lanes unit = DivideOrZero(Broadcast(static_cast<float>(size_)), magnitudes);
     for (int i = 0; i < size_; ++i) {
       const Lanes relative = Magnitude(values_[i]) * unit;
       weights_[i] = 1 + relative * (1 + shape.emphasis * relative);
+      if (importance != nullptr) weights_[i] *= Gather(&importance[i]);
     }
   }
 
@@ -137,6 +137,10 @@ class FourGroups {
   }
 
  private:
+  Lanes Gather(const float* first) const {
+    return Lanes{first[0], first[size_], first[2 * size_], first[3 * size_]};
+  }
+
   // Calls `visit` with each value's index, its nearest level, and how far above that it lies.
   template <typename Visit>
   void Round(const Grid& grid, Visit visit) const {
@@ -202,7 +206,7 @@ void KFit::PackLevels(int first, int bits, int run, void* bytes) const {
   }
 }
 
-KFit FitKBlock(const float* values, const KShape& shape) {
+KFit FitKBlock(const float* values, const float* importance, const KShape& shape) {
   const int part_size = kLanes * shape.group_size;
   const int parts = 256 / part_size;
   FourGroups groups[4];
@@ -210,7 +214,8 @@ KFit FitKBlock(const float* values, const KShape& shape) {
   float largest_step = 0;
   float largest_offset = 0;
   for (int part = 0; part < parts; ++part) {
-    groups[part].Load(&values[part * part_size], shape);
+    const int first = part * part_size;
+    groups[part].Load(&values[first], importance == nullptr ? nullptr : &importance[first], shape);
     wanted[part] = groups[part].FitFreely();
     for (int lane = 0; lane < kLanes; ++lane) {
       const float step = wanted[part].step[lane];

@@ -32,8 +32,9 @@ struct KFit {
   void PackLevels(int first, int bits, int run, void* bytes) const;
 };
 
-// Depends only on its arguments, on every processor. Values too large for the format give a scale
-// that is not finite.
-KFit FitKBlock(const float* values, const KShape& shape);
+// `importance` multiplies each value's squared error, and may be null. The result depends only on
+// the arguments, on every processor. Values too large for the format give a scale that is not
+// finite.
+KFit FitKBlock(const float* values, const float* importance, const KShape& shape);
 
 }  // namespace weft::quant

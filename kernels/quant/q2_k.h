@@ -28,9 +28,10 @@ struct Q2_K {
     }
   }
 
-  static Q2_K Encode(const float* values) {
-    const KFit fit = FitKBlock(
-        values, {.group_size = 16, .level_bits = 2, .scale_bits = 4, .has_minimum = true});
+  static constexpr KShape kShape = {
+      .group_size = 16, .level_bits = 2, .scale_bits = 4, .has_minimum = true};
+
+  static Q2_K Pack(const KFit& fit) {
     Q2_K block = {.scale = fit.scale, .minimum_scale = fit.minimum_scale};
     for (int group = 0; group < 16; ++group) {
       block.groups[group] = fit.scales[group] | (fit.minimums[group] << 4);

@@ -34,13 +34,11 @@ struct Q3_K {
     }
   }
 
-  static Q3_K Encode(const float* values) {
-    // Few levels and no minimum make clipping most tempting here.
-    const KFit fit = FitKBlock(values, {.group_size = 16,
-                                        .level_bits = 3,
-                                        .scale_bits = 6,
-                                        .has_minimum = false,
-                                        .emphasis = 0.5F});
+  // Few levels and no minimum make clipping most tempting here.
+  static constexpr KShape kShape = {
+      .group_size = 16, .level_bits = 3, .scale_bits = 6, .has_minimum = false, .emphasis = 0.5F};
+
+  static Q3_K Pack(const KFit& fit) {
     Q3_K block = {.scale = fit.scale};
     for (int group = 0; group < 16; ++group) {
       const int stored = fit.scales[group] + 32;

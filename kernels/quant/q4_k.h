@@ -53,9 +53,10 @@ struct Q4_K {
     }
   }
 
-  static Q4_K Encode(const float* values) {
-    const KFit fit = FitKBlock(
-        values, {.group_size = 32, .level_bits = 4, .scale_bits = 6, .has_minimum = true});
+  static constexpr KShape kShape = {
+      .group_size = 32, .level_bits = 4, .scale_bits = 6, .has_minimum = true};
+
+  static Q4_K Pack(const KFit& fit) {
     Q4_K block = {fit.scale, fit.minimum_scale, SixBitGroups::Of(fit)};
     fit.PackLevels(/*first=*/0, /*bits=*/4, /*run=*/32, block.low);
     return block;

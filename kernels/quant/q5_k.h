@@ -30,11 +30,11 @@ struct Q5_K {
     }
   }
 
-  static Q5_K Encode(const float* values) {
-    // Beside so many levels the groups' integers are coarse, and the nearest are seldom the best.
-    const KFit fit = FitKBlock(
-        values,
-        {.group_size = 32, .level_bits = 5, .scale_bits = 6, .has_minimum = true, .reach = 2});
+  // Beside so many levels the groups' integers are coarse, and the nearest are seldom the best.
+  static constexpr KShape kShape = {
+      .group_size = 32, .level_bits = 5, .scale_bits = 6, .has_minimum = true, .reach = 2};
+
+  static Q5_K Pack(const KFit& fit) {
     Q5_K block = {fit.scale, fit.minimum_scale, SixBitGroups::Of(fit)};
     fit.PackLevels(/*first=*/0, /*bits=*/4, /*run=*/32, block.low);
     fit.PackLevels(/*first=*/4, /*bits=*/1, /*run=*/32, block.high);

@@ -29,9 +29,10 @@ struct Q6_K {
     }
   }
 
-  static Q6_K Encode(const float* values) {
-    const KFit fit = FitKBlock(
-        values, {.group_size = 16, .level_bits = 6, .scale_bits = 8, .has_minimum = false});
+  static constexpr KShape kShape = {
+      .group_size = 16, .level_bits = 6, .scale_bits = 8, .has_minimum = false};
+
+  static Q6_K Pack(const KFit& fit) {
     Q6_K block = {.scale = fit.scale};
     for (int group = 0; group < 16; ++group) {
       block.groups[group] = static_cast<int8_t>(fit.scales[group]);

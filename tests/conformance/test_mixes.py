@@ -1,10 +1,8 @@
 """The K mixes and the shards that `weft quantize` writes, against llama.cpp's and loaded by it."""
 
-import ctypes
 import resource
 
 import gguf
-import llama_cpp
 import numpy as np
 import pytest
 
@@ -96,13 +94,6 @@ def contents(*paths):
     return [(t.name, t.data.tobytes()) for path in paths for t in gguf.GGUFReader(path).tensors]
 
 
-def llama_quantize(source, output, mix):
-    options = llama_cpp.llama_model_quantize_default_params()
-    options.ftype, options.nthread = gguf.LlamaFileType[f"MOSTLY_{mix}"], 1
-    assert llama_cpp.llama_model_quantize(bytes(source), bytes(output), ctypes.byref(options)) == 0
-    return output
-
-
 def quantize(source, output, mix, *flags):
     output_of("quantize", source, output, mix, *flags)
     return output
@@ -129,7 +120,7 @@ def source(tmp_path_factory):
 def test_each_mix_has_the_types_that_llama_cpp_gives(tmp_path, name):
     path = write(tmp_path / "in.gguf", *OUTLINES[name])
     for mix in MIXES:
-        theirs = llama_quantize(path, tmp_path / "theirs.gguf", mix)
+        theirs = llama.quantize(path, tmp_path / "theirs.gguf", mix)
         assert types_of(quantize(path, tmp_path / "ours.gguf", mix)) == types_of(theirs), mix
 
 

@@ -1,5 +1,8 @@
 """llama.cpp, as an oracle."""
 
+import ctypes
+
+import gguf
 import llama_cpp
 import numpy as np
 
@@ -34,3 +37,10 @@ def perplexity(path, text, windows, window=512):
         targets = rows[np.arange(len(rows)), ids[window // 2 + 1 :]]
         losses += list(np.log(np.exp(rows).sum(axis=1)) - targets)
     return float(np.exp(np.mean(losses)))
+
+
+def quantize(source, output, mix):
+    options = llama_cpp.llama_model_quantize_default_params()
+    options.ftype, options.nthread = gguf.LlamaFileType[f"MOSTLY_{mix}"], 1
+    assert llama_cpp.llama_model_quantize(bytes(source), bytes(output), ctypes.byref(options)) == 0
+    return output

@@ -2,7 +2,9 @@ weft_library(weft_models
   SOURCES
     conversion_cache.cc
     convert.cc
+    importance.cc
     mix.cc
+    model_input.cc
     random_model.cc
     random_weights.cc
     resolve.cc

@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <functional>
-#include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "base/log.h"
@@ -15,9 +12,10 @@
 #include "base/thread_pool.h"
 #include "base/units.h"
 #include "kernels/quant/codec.h"
-#include "model/checkpoint/checkpoint.h"
 #include "model/gguf/shards.h"
 #include "model/gguf/writer.h"
+#include "tools/weft/models/importance.h"
+#include "tools/weft/models/model_input.h"
 
 namespace weft {
 namespace {
@@ -26,39 +24,14 @@ using gguf::TensorInfo;
 
 constexpr uint32_t kQuantizationVersion = 2;
 
-// Rows are whole blocks in both types, so a tensor can be cut at any multiple of the largest block
-// size. A piece is one thread's task, and stays in its cache.
-constexpr int64_t kPieceElements = 32 * 1024;
+// A piece is one thread's task.
+constexpr int64_t kPieceElements = TensorPiece::kMostElements;
 constexpr int64_t kPiecesPerWrite = 256;
-
-// A GGUF model or a checkpoint.
-struct Input {
-  std::vector<std::string> files;
-  gguf::Metadata metadata;
-  std::span<const TensorInfo> tensors;
-  std::function<absl::Status(const TensorInfo&, int64_t offset, std::span<std::byte>)> read;
-};
-
-template <typename Model>
-Input MakeInput(std::vector<std::string> files, const std::shared_ptr<Model>& model) {
-  return {std::move(files), model->metadata(), model->tensors(),
-          std::bind_front(&Model::Read, model)};
-}
-
-absl::StatusOr<Input> OpenInput(const std::string& path) {
-  if (std::error_code error; std::filesystem::is_directory(path, error)) {
-    WEFT_ASSIGN_OR_RETURN(const std::shared_ptr model, checkpoint::Checkpoint::Open(path));
-    WEFT_ASSIGN_OR_RETURN(std::vector<std::string> files, checkpoint::InputFiles(path));
-    return MakeInput(std::move(files), model);
-  }
-  WEFT_ASSIGN_OR_RETURN(const std::shared_ptr model, gguf::ModelFile::Open(path));
-  return MakeInput(model->shard_paths(), model);
-}
 
 bool IsQuantized(TensorType type) { return Describe(type).block_size > 1; }
 
 // The tensors as they will be written.
-absl::StatusOr<std::vector<TensorInfo>> ChooseTypes(const Input& input, const Mix& mix) {
+absl::StatusOr<std::vector<TensorInfo>> ChooseTypes(const ModelInput& input, const Mix& mix) {
   std::vector<TensorInfo> chosen(input.tensors.begin(), input.tensors.end());
   const std::vector<const TensorInfo*> ragged = ApplyMix(mix, input.metadata, chosen);
   int requantized = 0;
@@ -82,7 +55,7 @@ absl::StatusOr<std::vector<TensorInfo>> ChooseTypes(const Input& input, const Mi
   return chosen;
 }
 
-absl::Status CheckOutput(const gguf::OutputFile& output, const Input& input, int64_t limit) {
+absl::Status CheckOutput(const gguf::OutputFile& output, const ModelInput& input, int64_t limit) {
   for (const std::string& file : input.files) {
     if (std::error_code error; std::filesystem::equivalent(file, output.path, error)) {
       return InvalidArgument("the output {} is the input {}", output.path, file);
@@ -97,48 +70,50 @@ absl::Status CheckOutput(const gguf::OutputFile& output, const Input& input, int
   return absl::OkStatus();
 }
 
-bool AllFinite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-}
-
 // One thread's memory.
 struct Scratch {
-  std::vector<std::byte> stored;
-  std::vector<float> values;
+  TensorPiece piece;
+  std::vector<float> importance;
 };
 
-// Converts `count` elements of `from`, starting at `first`.
-absl::Status ConvertPiece(const Input& input, const TensorInfo& from, int64_t first, int64_t count,
-                          TensorType type, Scratch& scratch, std::byte* into) {
-  scratch.stored.resize(RowBytes(from.type, count));
-  scratch.values.resize(count);
-  WEFT_RETURN_IF_ERROR(input.read(from, RowBytes(from.type, first), scratch.stored));
-  DecodeRow(from.type, scratch.stored.data(), scratch.values);
-  if (!AllFinite(scratch.values)) {
-    return InvalidArgument("tensor {} holds a NaN or an infinity", from.name);
-  }
+// Converts the piece of `from` that starts at the element `first`.
+absl::Status ConvertPiece(const ModelInput& input, const TensorInfo& from, int64_t first,
+                          TensorType type, std::span<const float> column_importance,
+                          Scratch& scratch, std::byte* into) {
+  WEFT_RETURN_IF_ERROR(input.ReadPiece(from, first, scratch.piece));
+  auto& [stored, values] = scratch.piece;
   if (type == from.type) {
-    std::ranges::copy(scratch.stored, into);
+    std::ranges::copy(stored, into);
     return absl::OkStatus();
   }
 
-  EncodeRow(type, scratch.values, into);
-  DecodeRow(type, into, scratch.values);
-  if (AllFinite(scratch.values)) return absl::OkStatus();
-  DecodeRow(from.type, scratch.stored.data(), scratch.values);
-  const float largest = std::ranges::max(scratch.values, {}, [](float x) { return std::abs(x); });
+  scratch.importance.resize(column_importance.empty() ? 0 : values.size());
+  int64_t column = first % from.columns();
+  for (float& importance : scratch.importance) {
+    importance = column_importance[column];
+    if (++column == from.columns()) column = 0;
+  }
+  EncodeRow(type, values, into, scratch.importance);
+  DecodeRow(type, into, values);
+  if (AllFinite(values)) return absl::OkStatus();
+  DecodeRow(from.type, stored.data(), values);
+  const float largest = std::ranges::max(values, {}, [](float x) { return std::abs(x); });
   return InvalidArgument("tensor {} holds {}, which is too large for {}; BF16 has the range",
                          from.name, largest, Name(type));
 }
 
-absl::Status WriteTensors(const Input& input, std::span<const TensorInfo> chosen, ThreadPool& pool,
-                          gguf::Writer& writer, Progress& progress) {
+absl::Status WriteTensors(const ModelInput& input, std::span<const TensorInfo> chosen,
+                          ThreadPool& pool, gguf::Writer& writer, Progress& progress) {
   std::vector<Scratch> scratch(pool.threads());
   std::vector<std::byte> converted;
   int64_t written = 0;
   for (size_t index = 0; index < chosen.size(); ++index) {
     const TensorInfo& from = input.tensors[index];
     const TensorType type = chosen[index].type;
+    std::vector<float> importance;
+    if (type != from.type && UsesImportance(type)) {
+      WEFT_ASSIGN_OR_RETURN(importance, ColumnImportance(input, from));
+    }
     const int64_t elements = from.rows() * from.columns();
     for (int64_t first = 0; first < elements; first += kPiecesPerWrite * kPieceElements) {
       const int64_t count = std::min(kPiecesPerWrite * kPieceElements, elements - first);
@@ -146,9 +121,8 @@ absl::Status WriteTensors(const Input& input, std::span<const TensorInfo> chosen
       std::vector<absl::Status> results(DivideRoundingUp(count, kPieceElements));
       pool.ParallelFor(std::ssize(results), [&](int64_t piece, int thread) {
         const int64_t start = piece * kPieceElements;
-        results[piece] =
-            ConvertPiece(input, from, first + start, std::min(kPieceElements, count - start), type,
-                         scratch[thread], &converted[RowBytes(type, start)]);
+        results[piece] = ConvertPiece(input, from, first + start, type, importance, scratch[thread],
+                                      &converted[RowBytes(type, start)]);
       });
       for (const absl::Status& result : results) WEFT_RETURN_IF_ERROR(result);
       WEFT_RETURN_IF_ERROR(writer.Append(converted));
@@ -163,7 +137,7 @@ absl::Status WriteTensors(const Input& input, std::span<const TensorInfo> chosen
 absl::StatusOr<std::vector<std::string>> ConvertModel(const std::string& input,
                                                       const std::string& output, const Mix& mix,
                                                       int threads, int64_t shard_bytes) {
-  WEFT_ASSIGN_OR_RETURN(Input model, OpenInput(input));
+  WEFT_ASSIGN_OR_RETURN(ModelInput model, ModelInput::Open(input));
   WEFT_ASSIGN_OR_RETURN(const std::vector<TensorInfo> chosen, ChooseTypes(model, mix));
   for (const auto key : {gguf::kShardIndexKey, gguf::kShardCountKey, gguf::kTotalTensorsKey}) {
     model.metadata.Erase(key);

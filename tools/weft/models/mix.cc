@@ -36,6 +36,8 @@ constexpr Mix kMixes[] = {
     {"Q6_K", 18, kQ6_K},
 };
 
+constexpr int kKBlockSize = 256;
+
 enum Role { kExact, kEmbedding, kHead, kKey, kValue, kAttentionOutput, kDown, kOther };
 
 // By a part of the tensor's name. A router's choice of experts turns on small differences, and
@@ -172,7 +174,7 @@ TensorType FittingType(TensorType wanted, int64_t columns) {
 
 // Quantizing it again would add error and save nothing. Other mixes name one type, and give that.
 bool StaysAsItIs(const Mix& mix, const gguf::TensorInfo& tensor, TensorType type) {
-  return mix.name.find("_K") != std::string_view::npos && Describe(type).block_size > 1 &&
+  return Describe(mix.usual).block_size == kKBlockSize && Describe(type).block_size > 1 &&
          RowBytes(type, tensor.columns()) >= RowBytes(tensor.type, tensor.columns());
 }
 
