@@ -28,16 +28,21 @@ install(DIRECTORY docs examples TYPE DOC)
 set_target_properties(weft_client PROPERTIES EXPORT_NAME client)
 target_compile_features(weft_client INTERFACE cxx_std_20)
 install(TARGETS weft_base weft_client weft_messages weft_proto weft_rpc weft_services EXPORT weft
-        ARCHIVE DESTINATION ${own_lib} INCLUDES DESTINATION ${own_include})
+        ARCHIVE DESTINATION ${own_lib} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+# Its headers all go under weft/, where no header of the program that uses them can be.
 foreach(header base/clock.h client/client.h proto/address.h proto/tls.h)
-  cmake_path(GET header PARENT_PATH folder)
-  install(FILES ${header} DESTINATION ${own_include}/${folder})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} text)
+  string(REGEX REPLACE "#include \"(base|proto)/" "#include \"weft/" text "${text}")
+  cmake_path(GET header FILENAME name)
+  file(CONFIGURE OUTPUT public/weft/${name} CONTENT "@text@" @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/public/weft/${name} DESTINATION ${own_include})
 endforeach()
-install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/weft/v1 DESTINATION ${own_include}/weft
+install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/weft/v1 DESTINATION ${own_include}
         FILES_MATCHING PATTERN *.h)
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/weft)
 install(EXPORT weft NAMESPACE weft:: FILE weft-targets.cmake DESTINATION ${package})
-write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/weft-config.cmake ${PROJECT_BINARY_DIR}/weft-config-version.cmake
         DESTINATION ${package})
 

@@ -18,4 +18,5 @@ weft_use_nccl_stand_in(weft_emulated)
 
 # For the warnings and the lint. tests/deploy builds it against each installed package.
 add_library(example_client OBJECT ${PROJECT_SOURCE_DIR}/examples/cpp_client/stream_reply.cc)
+target_include_directories(example_client SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/public)
 target_link_libraries(example_client PRIVATE weft_client)

@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "client/client.h"
+#include "weft/client.h"
 
 int main(int argc, char** argv) {
   const absl::StatusOr<weft::Address> server = weft::Address::Parse(argc == 3 ? argv[1] : "");
