@@ -1,5 +1,6 @@
 #include "base/host.h"
 
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -170,6 +171,12 @@ int64_t AvailableMemoryBytes(const std::string& root) {
     }
   }
   return bytes;
+}
+
+int64_t FreeDiskBytes(const std::string& path) {
+  struct statvfs disk {};
+  if (statvfs(path.c_str(), &disk) != 0 || disk.f_blocks == 0) return int64_t{1} << 60;
+  return static_cast<int64_t>(disk.f_bavail * disk.f_frsize);
 }
 
 std::string BootId() {

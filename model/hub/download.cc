@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <openssl/evp.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -88,6 +89,15 @@ absl::Status Verify(const std::string& path, const RemoteFile& file) {
   WEFT_ASSIGN_OR_RETURN(const std::string checksum, Checksum(*local, file));
   if (checksum == file.checksum) return absl::OkStatus();
   return DataLoss("{} has the checksum {}, not {}", file.path, checksum, file.checksum);
+}
+
+int64_t BytesToDownload(const RemoteFile& file, const std::string& path) {
+  int64_t held = 0;
+  for (const std::string& name : {path, path + ".part"}) {
+    struct stat info {};
+    if (stat(name.c_str(), &info) == 0) held += info.st_size;
+  }
+  return std::max<int64_t>(file.size - held, 0);
 }
 
 absl::Status Download(const Server& server, const std::string& repository, const RemoteFile& file,

@@ -16,4 +16,7 @@ absl::Status Verify(const std::string& path, const RemoteFile& file);
 absl::Status Download(const Server& server, const std::string& repository, const RemoteFile& file,
                       const std::string& path);
 
+// How much more of the disk Download would take.
+int64_t BytesToDownload(const RemoteFile& file, const std::string& path);
+
 }  // namespace weft::hub

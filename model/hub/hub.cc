@@ -1,10 +1,13 @@
 #include "model/hub/hub.h"
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "base/host.h"
 #include "base/status.h"
+#include "base/units.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/hub/download.h"
 #include "model/hub/file_lock.h"
@@ -40,6 +43,7 @@ class Fetcher {
       WEFT_RETURN_IF_ERROR(WriteManifest(checkpoint_manifest_, folder_, downloaded_));
       return folder_;
     }
+    WEFT_RETURN_IF_ERROR(CheckRoomFor(gguf));
     for (const RemoteFile& file : gguf) WEFT_RETURN_IF_ERROR(DownloadFile(file.path));
     WEFT_RETURN_IF_ERROR(WriteManifest(gguf_manifest_, folder_, downloaded_));
     return folder_ + "/" + gguf.front().path;
@@ -86,6 +90,17 @@ class Fetcher {
     return absl::OkStatus();
   }
 
+  absl::Status CheckRoomFor(const std::vector<RemoteFile>& files) const {
+    int64_t lacking = 0;
+    for (const RemoteFile& file : files)
+      lacking += BytesToDownload(file, folder_ + "/" + file.path);
+    const int64_t room = FreeDiskBytes(folder_);
+    if (lacking <= room) return absl::OkStatus();
+    return ResourceExhausted(
+        "it takes {} more, and {} has {} free: set WEFT_CACHE_DIR to a larger disk",
+        FormatBytes(lacking), folder_, FormatBytes(room));
+  }
+
   absl::Status DownloadFile(std::string_view path) {
     const RemoteFile* const file = Find(path);
     if (file == nullptr) return NotFound("the repository has no {}", path);
@@ -103,9 +118,15 @@ class Fetcher {
     // An unsupported model is refused before its weights are fetched.
     WEFT_RETURN_IF_ERROR(checkpoint::Config::Read(folder_).status());
 
-    if (Find(checkpoint::kWeightsFile) != nullptr) return DownloadFile(checkpoint::kWeightsFile);
-    WEFT_RETURN_IF_ERROR(DownloadFile(checkpoint::kWeightsIndexFile));
-    WEFT_ASSIGN_OR_RETURN(const auto shards, checkpoint::IndexedShards(folder_));
+    std::vector<std::string> shards = {std::string(checkpoint::kWeightsFile)};
+    if (Find(checkpoint::kWeightsFile) == nullptr) {
+      WEFT_RETURN_IF_ERROR(DownloadFile(checkpoint::kWeightsIndexFile));
+      WEFT_ASSIGN_OR_RETURN(shards, checkpoint::IndexedShards(folder_));
+    }
+    std::vector<RemoteFile> weights = listing_;
+    std::erase_if(weights,
+                  [&](const auto& file) { return std::ranges::count(shards, file.path) == 0; });
+    WEFT_RETURN_IF_ERROR(CheckRoomFor(weights));
     for (const std::string& shard : shards) WEFT_RETURN_IF_ERROR(DownloadFile(shard));
     return absl::OkStatus();
   }

@@ -14,9 +14,9 @@ namespace weft::hub {
 namespace {
 
 // The default is the first of these that a repository has.
-constexpr std::string_view kUsualTags[] = {"Q4_K_M", "Q4_K_S", "Q4_0",   "Q4_1", "IQ4_XS",
-                                           "MXFP4",  "Q5_K_M", "Q5_K_S", "Q5_0", "Q5_1",
-                                           "Q6_K",   "Q8_0",   "F16",    "BF16", "F32"};
+constexpr std::string_view kUsualTags[] = {
+    "Q4_K_M", "Q4_K_S", "Q4_0", "Q4_1", "IQ4_XS",     "MXFP4", "Q5_K_M", "Q5_K_S",
+    "Q5_0",   "Q5_1",   "Q6_K", "Q8_0", "UD-Q4_K_XL", "F16",   "BF16",   "F32"};
 
 struct Model {
   std::string name;  // The path, less the shard numbers and ".gguf".

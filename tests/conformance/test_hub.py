@@ -14,6 +14,7 @@ import gguf
 import numpy as np
 import pytest
 
+from tests.support.batches import small_disk
 from tests.support.program import WEFT
 from tests.support.tiny_checkpoint import make_checkpoint
 from tests.support.tiny_model import TinyModel
@@ -327,6 +328,24 @@ def test_a_plan_survives_a_poor_server(hub, plan, tmp_path, large_header, faults
     hub.files, hub.faults = files_in(tmp_path), list(faults)
     assert plan("hf:owner/repo") == plan(path)
     assert not hub.faults
+
+
+def test_a_model_that_cannot_run_is_not_downloaded(hub, weft, cache, tmp_path, large_header):
+    large_header.architecture = "mamba"
+    hub.files["m-F32.gguf"] = large_header.write(tmp_path / "m.gguf").read_bytes()
+    assert '"mamba" is not supported' in weft("run", "-m", "hf:owner/repo", "hello", fails=True)
+    assert not cache.exists()
+    assert "mamba" in weft("inspect", "hf:owner/repo")
+
+
+def test_a_model_that_the_disk_cannot_hold_is_not_begun(hub, weft, cache, model):
+    with small_disk(cache, len(model) // 2) as resize:
+        assert "to a larger disk" in weft("inspect", "hf:owner/repo", fails=True)
+        assert not hub.downloads
+        resize(len(model) + (64 << 10))
+        hub.faults = ["cut"] * 100 + [403]
+        weft("inspect", "hf:owner/repo", fails=True)
+        weft("inspect", "hf:owner/repo")  # What it has needs no more room.
 
 
 def test_a_plan_names_a_file_that_is_cut_short(hub, plan, model):

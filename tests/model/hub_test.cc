@@ -70,6 +70,7 @@ TEST(HubSelection, PassesOverDraftHeads) {
 TEST(HubSelection, PrefersAnyUsualTagOfFourBits) {
   EXPECT_EQ(Must(Select({"m-Q8_0.gguf", "m-MXFP4.gguf"}, "")), "m-MXFP4.gguf ");
   EXPECT_EQ(Must(Select({"m-IQ2_M.gguf", "m-IQ4_XS.gguf"}, "")), "m-IQ4_XS.gguf ");
+  EXPECT_EQ(Must(Select({"m-BF16.gguf", "m-UD-Q4_K_XL.gguf"}, "")), "m-UD-Q4_K_XL.gguf ");
 }
 
 TEST(HubSelection, TakesAllShardsOrTheWholeFile) {

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/units.h"
@@ -18,7 +18,6 @@ namespace {
 
 // The subfolder. Raise it with any change to the files' names or contents.
 constexpr std::string_view kCacheLayout = "v1";
-constexpr int64_t kBoundlessBytes = int64_t{1} << 60;
 constexpr int kWriteAttempts = 10;
 
 // An expert's matrix or a norm may be far smaller than what a file takes.
@@ -72,13 +71,6 @@ absl::StatusOr<CacheContents> TakeStock(const std::filesystem::path& folder) {
   });
   std::ranges::sort(contents.evictable, {}, &StoredEntry::claimed_at);
   return contents;
-}
-
-int64_t FreeDiskBytes(const std::filesystem::path& folder) {
-  struct statvfs disk {};
-  // Some network file systems report no size.
-  if (statvfs(folder.c_str(), &disk) != 0 || disk.f_blocks == 0) return kBoundlessBytes;
-  return static_cast<int64_t>(disk.f_bavail * disk.f_frsize);
 }
 
 }  // namespace

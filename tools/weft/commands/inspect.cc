@@ -20,7 +20,7 @@ class InspectCommand final : public Command {
 
   absl::Status Run() override {
     constexpr size_t kLongestValue = 80;
-    WEFT_ASSIGN_OR_RETURN(const std::string path, ResolveModel(model_, AvailableCores()));
+    WEFT_ASSIGN_OR_RETURN(const std::string path, ResolveAnyModel(model_, AvailableCores()));
     WEFT_ASSIGN_OR_RETURN(const auto file, gguf::ModelFile::Open(path));
     WEFT_ASSIGN_OR_RETURN(const std::string fingerprint, file->Fingerprint());
 

@@ -19,7 +19,7 @@ class TokenizeCommand final : public Command {
   }
 
   absl::Status Run() override {
-    WEFT_ASSIGN_OR_RETURN(const std::string path, ResolveModel(model_, AvailableCores()));
+    WEFT_ASSIGN_OR_RETURN(const std::string path, ResolveAnyModel(model_, AvailableCores()));
     WEFT_ASSIGN_OR_RETURN(const auto file, gguf::ModelFile::Open(path));
     WEFT_ASSIGN_OR_RETURN(const auto tokenizer, Tokenizer::Load(file->metadata()));
     WEFT_ASSIGN_OR_RETURN(const std::string text, ReadInput("-"));

@@ -72,7 +72,7 @@ absl::StatusOr<std::string> CacheFolder() {
   return FailedPrecondition("there is nowhere to keep models: set WEFT_CACHE_DIR or HOME");
 }
 
-absl::StatusOr<std::string> ResolveModel(const std::string& reference, int threads) {
+absl::StatusOr<std::string> ResolveAnyModel(const std::string& reference, int threads) {
   std::string path = reference;
   absl::StatusOr<Mix> type = ParseMix(kDefaultMix);
   if (reference.starts_with(hub::kScheme)) {
@@ -84,6 +84,11 @@ absl::StatusOr<std::string> ResolveModel(const std::string& reference, int threa
   if (!is_folder) return path;
   WEFT_ASSIGN_OR_RETURN(const std::string cache, CacheFolder());
   return ConvertOnce(cache + "/converted", path, *type, threads);
+}
+
+absl::StatusOr<std::string> ResolveModel(const std::string& reference, int threads) {
+  if (reference.starts_with(hub::kScheme)) WEFT_RETURN_IF_ERROR(ReadSpecOnly(reference).status());
+  return ResolveAnyModel(reference, threads);
 }
 
 absl::StatusOr<std::string> FetchModel(const std::string& reference) {

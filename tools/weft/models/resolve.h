@@ -16,6 +16,9 @@ absl::StatusOr<std::string> CacheFolder();
 
 // The path of a GGUF file, downloaded and converted as needed. A checkpoint is converted once, to
 // QUANT or else Q8_0, and again when its files change.
+absl::StatusOr<std::string> ResolveAnyModel(const std::string& reference, int threads);
+
+// The same, but a model on the hub that Weft cannot run is refused before it is downloaded.
 absl::StatusOr<std::string> ResolveModel(const std::string& reference, int threads);
 
 // The path of a GGUF file or a checkpoint folder, downloaded as needed but not converted.
