@@ -39,6 +39,11 @@ absl::StatusOr<ModelSpec> Read(const gguf::ModelFile& file, const RopeOverride& 
   WEFT_ASSIGN_OR_RETURN(const std::string_view architecture,
                         file.metadata().String("general.architecture"));
   WEFT_ASSIGN_OR_RETURN(const Family* family, FindFamily(architecture));
+  // Such a file has the usual tensors, but in another basis.
+  if (constexpr std::string_view kRotated = "prism.hadamard.version";
+      file.metadata().Has(kRotated)) {
+    return Unimplemented("weights that are stored rotated ({}) are not supported", kRotated);
+  }
   SpecReader reader(file, architecture, rope.context);
   ModelSpec spec = family->describe(reader);
   WEFT_RETURN_IF_ERROR(reader.Finish());

@@ -41,7 +41,7 @@ void ReadProjections(SpecReader& reader, const AttentionTraits& traits, const st
   const int64_t queries = spec.heads.count * size * (traits.gated ? 2 : 1);
   const int64_t keys = spec.heads.kv_count * size;
   const auto read = [&](const char* stem, int64_t rows) {
-    return reader.Linear(block + stem, rows, width, traits.needs_qkv_biases);
+    return reader.Linear(block + stem, rows, width);
   };
   if (reader.Has(block + "attn_qkv.weight")) {
     const LinearSpec all = read("attn_qkv", queries + 2 * keys);

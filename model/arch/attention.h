@@ -9,7 +9,6 @@ namespace weft {
 enum class QueryKeyNorm { kNone, kEachHead, kEachHeadIfPresent, kAllHeads };
 
 struct AttentionTraits {
-  bool needs_qkv_biases = false;  // Otherwise they are used if the file has them.
   QueryKeyNorm query_key_norm = QueryKeyNorm::kNone;
   bool gated = false;  // Each head's rows of the query matrix are followed by its gate's.
 };

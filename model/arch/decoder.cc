@@ -37,6 +37,9 @@ RopeSpec ReadRope(SpecReader& reader, const DecoderTraits& traits, int head_size
 }  // namespace
 
 ModelSpec DescribeDecoder(SpecReader& reader, const DecoderTraits& traits) {
+  if (!reader.Bool("attention.causal", true)) {
+    reader.Fail(Unimplemented("attention.causal is false: this model does not generate text"));
+  }
   const int width = reader.Size("embedding_length");
   const int head_size = ReadHeadSize(reader);
   const FeedForwardReader feed_forward(reader, traits.feed_forward, width);

@@ -50,12 +50,18 @@ void ReadHeadMatrices(SpecReader& reader, const std::string& block, const Latent
   const int heads = spec.heads.count;
   const int rank = spec.heads.latent_size;
   const std::string joined = block + "attn_kv_b.weight";
-  if (const std::string keys = block + "attn_k_b.weight"; reader.Has(keys)) {
+  const std::string keys = block + "attn_k_b.weight";
+  const std::string values = block + "attn_v_b.weight";
+  // Some files have all three. Without the later keys, their halves have another program's layout.
+  const bool has_later_keys = reader.Integer("attention.key_length_mla", 0) != 0;
+  if (reader.Has(keys) && (has_later_keys || !reader.Has(joined))) {
     spec.into_latent = reader.Stack(keys, heads, rank, size.unrotated);
-    spec.out_of_latent = reader.Stack(block + "attn_v_b.weight", heads, size.value, rank);
-    reader.Ignore(joined);  // Some files have all three.
+    spec.out_of_latent = reader.Stack(values, heads, size.value, rank);
+    reader.Ignore(joined);
     return;
   }
+  reader.Ignore(keys);
+  reader.Ignore(values);
   TensorSpec both = reader.Matrix(joined, heads * (size.unrotated + size.value), rank);
   both.matrices = heads;
   both.rows /= heads;

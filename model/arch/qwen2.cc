@@ -5,8 +5,7 @@
 namespace weft {
 
 ModelSpec DescribeQwen2(SpecReader& reader) {
-  return DescribeDecoder(reader,
-                         {.rope_pairs_halves = true, .attention = {.needs_qkv_biases = true}});
+  return DescribeDecoder(reader, {.rope_pairs_halves = true});
 }
 
 }  // namespace weft

@@ -20,7 +20,7 @@ constexpr std::string_view kKnownSettings[] = {"type",
                                                "high_freq_factor",
                                                "finetuned"};
 
-// GGUF readers assume these values, so a file could not carry others.
+// The conversion does not write these, so they must have the values that GGUF readers default to.
 constexpr std::pair<std::string_view, double> kFixedSettings[] = {{"beta_fast", 32},
                                                                   {"beta_slow", 1},
                                                                   {"attn_factor", 1},

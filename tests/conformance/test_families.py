@@ -75,6 +75,18 @@ def test_deepseek2_guesses_its_routing_from_a_block_that_runs(processes, tmp_pat
     assert oracle.error_of(server) < oracle.tolerance
 
 
+@pytest.mark.parametrize(
+    ("version", "spares"), [(2, ["attn_k_b", "attn_v_b"]), (3, ["attn_kv_b"])], ids=["old", "new"]
+)
+def test_deepseek2_with_all_three_tensors_follows_its_keys(processes, tmp_path, version, spares):
+    model = deepseek2(version=version)
+    oracle = oracle_of(model, tmp_path)
+    for name in spares:
+        model.set(f"blk.1.{name}.weight", np.ones((4, 32), np.float32))
+    server = processes.serve(model.write(tmp_path / "three.gguf"), workers=1)
+    assert oracle.error_of(server) < oracle.tolerance
+
+
 def setting(key, value):
     return lambda model: model.settings.update({key: value})
 

@@ -206,6 +206,7 @@ def test_tolerance_catches_a_mistaken_mixture(processes, tmp_path, mistake):
         ({"settings": {"block_count": 1}}, "blk.1.attn_q.weight has no role"),
         ({"settings": {"feed_forward_length": 64}}, "blk.0.ffn_gate.weight has 128 rows"),
         ({"settings": {"attention.head_count": 0}}, "head_count is 0"),
+        ({"settings": {"attention.causal": False}}, "attention.causal is false"),
         ({"kv_heads": 4}, "6 query heads cannot share 4"),
         ({"head_size": 12}, "12"),
         ({"width": 256, "inner": 256, "heads": 16, "types": ["TQ2_0"]}, "type TQ2_0"),
@@ -214,6 +215,13 @@ def test_tolerance_catches_a_mistaken_mixture(processes, tmp_path, mistake):
 def test_refuses_by_name(tmp_path, options, message):
     path = TinyModel(**options).write(tmp_path / "model.gguf")
     assert message in refusal_of("run", "-m", path, "--log-level", "error", "hello")
+
+
+def test_refuses_rotated_weights(tmp_path):
+    model = TinyModel(settings={"xxxxxxxx.version": 1})
+    path = model.write(tmp_path / "model.gguf")
+    path.write_bytes(path.read_bytes().replace(b"llama.xxxxxxxx.", b"prism.hadamard."))
+    assert "stored rotated" in refusal_of("run", "-m", path, "hello")
 
 
 def test_refuses_a_tensor_for_each_expert(tmp_path):

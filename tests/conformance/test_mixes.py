@@ -59,6 +59,7 @@ OUTLINES = {
     "72B": outline("qwen2", [{"attn_v": MATRIX}] * 80),
     "eight experts": outline("llama", [ATTENTION | EXPERTS] * 8, experts=8),
     "more experts": outline("qwen2moe", [DENSE] + [ATTENTION | EXPERTS] * 16, experts=9),
+    "joined gates": outline("qwen3moe", [{"attn_qkv_gate": MATRIX}] * 8, experts=4),
     "rows of 96": with_rows_of(96),
     "rows of 40": with_rows_of(40),
     # llama.cpp's rules read these names in any architecture.

@@ -43,12 +43,19 @@ enum Role { kExact, kEmbedding, kHead, kKey, kValue, kAttentionOutput, kDown, kO
 // By a part of the tensor's name. A router's choice of experts turns on small differences, and
 // convolutions and positions are not read by a matrix product.
 constexpr std::pair<std::string_view, Role> kRoles[] = {
-    {"_norm.weight", kExact},    {"ffn_gate_inp.weight", kExact},
-    {"ssm_conv1d", kExact},      {"shortconv.conv.", kExact},
-    {"position_embd", kExact},   {"token_types", kExact},
-    {"attn_k.weight", kKey},     {"attn_v.weight", kValue},
-    {"attn_qkv.weight", kValue}, {"attn_kv_b.weight", kValue},
-    {"ffn_down", kDown},         {"attn_output.weight", kAttentionOutput},
+    {"_norm.weight", kExact},
+    {"ffn_gate_inp.weight", kExact},
+    {"ssm_conv1d", kExact},
+    {"shortconv.conv.", kExact},
+    {"position_embd", kExact},
+    {"token_types", kExact},
+    {"attn_k.weight", kKey},
+    {"attn_v.weight", kValue},
+    {"attn_qkv.weight", kValue},
+    {"attn_kv_b.weight", kValue},
+    {"ffn_down", kDown},
+    {"attn_output.weight", kAttentionOutput},
+    {"attn_qkv_gate.weight", kValue},
 };
 
 // What a rule may ask about a matrix.
