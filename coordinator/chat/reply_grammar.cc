@@ -15,7 +15,7 @@ absl::StatusOr<grammar::CompiledSchema> ArgumentsOf(const v1::Tool& tool, bool i
   if (tool.parameters().empty() || tool.parameters() == "{}") {
     return grammar::CompiledSchema{json.Object({}), std::vector<grammar::JsonGrammar::Member>()};
   }
-  auto compiled = CompileWithMembers(json, tool.parameters());
+  auto compiled = CompileObjectSchema(json, tool.parameters());
   if (!compiled.ok()) return Annotate(compiled.status(), "the parameters of " + tool.name());
   return compiled;
 }

@@ -301,19 +301,27 @@ class SchemaCompiler {
   std::optional<std::vector<JsonGrammar::Member>> root_members_;
 };
 
+absl::StatusOr<Json> ParseSchema(std::string_view schema) {
+  constexpr size_t kMostBytes = 1 << 19;
+  if (schema.size() <= kMostBytes) return ParseClientJson(schema);
+  return InvalidArgument("it has {} bytes, but may have {}", schema.size(), kMostBytes);
+}
+
 }  // namespace
 
 absl::StatusOr<Rule> CompileSchema(JsonGrammar& json, std::string_view schema) {
-  WEFT_ASSIGN_OR_RETURN(const CompiledSchema compiled, CompileWithMembers(json, schema));
+  WEFT_ASSIGN_OR_RETURN(const Json document, ParseSchema(schema));
+  WEFT_ASSIGN_OR_RETURN(const CompiledSchema compiled, SchemaCompiler(json, document).Run());
   return compiled.rule;
 }
 
-absl::StatusOr<CompiledSchema> CompileWithMembers(JsonGrammar& json, std::string_view schema) {
-  constexpr size_t kMostBytes = 1 << 19;
-  if (schema.size() > kMostBytes) {
-    return InvalidArgument("it has {} bytes, but may have {}", schema.size(), kMostBytes);
+absl::StatusOr<CompiledSchema> CompileObjectSchema(JsonGrammar& json, std::string_view schema) {
+  WEFT_ASSIGN_OR_RETURN(Json document, ParseSchema(schema));
+  if (!document.is_object() || (document.contains("type") && document["type"] != "object")) {
+    return InvalidArgument("#/type must be \"object\"");
   }
-  WEFT_ASSIGN_OR_RETURN(const Json document, ParseClientJson(schema));
+  const auto has = [&](std::string_view key) { return document.contains(key); };
+  if (std::ranges::none_of(kLoneKeywords, has)) document["type"] = "object";
   return SchemaCompiler(json, document).Run();
 }
 

@@ -19,7 +19,8 @@ struct CompiledSchema {
   std::optional<std::vector<JsonGrammar::Member>> members;
 };
 
-// The same, for those who write an object's members in a syntax of their own.
-absl::StatusOr<CompiledSchema> CompileWithMembers(JsonGrammar& json, std::string_view schema);
+// The same for a tool's arguments, which are an object even if the schema does not say so. Some
+// models write its members in a syntax of their own.
+absl::StatusOr<CompiledSchema> CompileObjectSchema(JsonGrammar& json, std::string_view schema);
 
 }  // namespace weft::grammar

@@ -395,6 +395,17 @@ TEST(DeepSeek, NeedsTheTokensOfItsCalls) {
   EXPECT_EQ(DialectOf({"<｜tool▁calls▁begin｜>", *tokenizer}).markers[0], kCallStart);
 }
 
+TEST(RequiredCalls, HaveAnObjectForArgumentsWhateverTheSchemaOmits) {
+  Asking asking("<tool_call>");
+  asking.request.mutable_chat()->mutable_tools(0)->set_parameters(R"({"title": "Nothing"})");
+  asking.request.mutable_chat()->set_required_tool("f");
+  Automaton automaton = asking.MakeAutomaton();
+  const Automaton::State before = Follow(automaton, automaton.StateAt(automaton.start()),
+                                         "<tool_call>\n{\"name\": \"f\", \"arguments\": ");
+  EXPECT_NE(Follow(automaton, before, "{"), Automaton::kRejected);
+  EXPECT_EQ(Follow(automaton, before, "["), Automaton::kRejected);
+}
+
 TEST(TaggedCalls, AreJsonWithinWhereTagsCannotKeepToTheSchema) {
   for (const char* schema : {R"({"properties": {"a": {"type": "string", "maxLength": 1}}})",
                              R"({"properties": {"a": {"type": ["string", "integer"]}}})",
