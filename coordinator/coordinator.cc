@@ -50,7 +50,7 @@ class ListeningCoordinator final : public Coordinator {
         }) {
     // With twice as many as can run, the next are always ready.
     const int window = 2 * options.cluster.placement.max_sequences;
-    if (store_) jobs_.emplace(*store_, *model_, options.model, engine_, generator_, window);
+    if (store_) jobs_.emplace(*store_, *model_, engine_, generator_, window);
   }
 
   ~ListeningCoordinator() override {

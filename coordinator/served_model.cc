@@ -1,5 +1,7 @@
 #include "coordinator/served_model.h"
 
+#include <xxhash.h>
+
 #include <filesystem>
 
 #include "base/log.h"
@@ -37,6 +39,25 @@ absl::StatusOr<v1::Model> DescribeModel(const gguf::ModelFile& file, const Model
   return model;
 }
 
+// Jobs store this text, and compare it with what later releases write.
+std::string DescribeSettings(const ModelSpec& spec, const ModelOptions& options) {
+  std::string flags;
+  const auto add = [&](bool is_given, std::string_view name, const auto& value) {
+    if (is_given) flags += fmt::format("{}--{} {}", flags.empty() ? "" : " ", name, value);
+  };
+  const RopeOverride& rope = options.rope;
+  const std::string text = options.chat_template.value_or("");
+  add(options.kv_type != KvType::kF16, "kv-type",
+      options.kv_type == KvType::kQ8_0 ? "q8_0" : "q4_0");
+  add(!rope.scaling.empty(), "rope-scaling", rope.scaling);
+  add(rope.factor != 0, "rope-scale", fmt::format("{:g}", rope.factor));
+  add(rope.original_context != 0, "yarn-orig-ctx", rope.original_context);
+  add(spec.rope.is_limited, "ctx", fmt::format("(at most {})", spec.rope.original_context));
+  add(options.chat_template.has_value(), "chat-template",
+      fmt::format("({:016x})", XXH3_64bits(text.data(), text.size())));
+  return flags;
+}
+
 }  // namespace
 
 ServedModel::ServedModel() = default;
@@ -64,6 +85,7 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ServedModel::Open(const ModelOption
   }
 
   WEFT_ASSIGN_OR_RETURN(model->description_, DescribeModel(file, model->spec_));
+  model->description_.set_settings(DescribeSettings(model->spec_, options));
   model->description_.set_has_chat_template(model->no_chats_.ok());
   if (tokenizer.bos()) model->description_.set_bos_token_id(*tokenizer.bos());
 

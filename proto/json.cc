@@ -11,7 +11,6 @@ using Field = google::protobuf::FieldDescriptor;
 
 Json ToJson(const google::protobuf::Message& message);
 
-// These two know the kinds of field that cluster.proto and jobs.proto have.
 Json ValueToJson(const google::protobuf::Message& message, const Field* field) {
   const google::protobuf::Reflection& read = *message.GetReflection();
   switch (field->cpp_type()) {
@@ -27,11 +26,19 @@ Json ValueToJson(const google::protobuf::Message& message, const Field* field) {
       return read.GetString(message, field);
     case Field::CPPTYPE_ENUM:
       return std::string(read.GetEnum(message, field)->name());
-    default:
-      return ToJson(read.GetMessage(message, field));
+    case Field::CPPTYPE_INT32:
+      return read.GetInt32(message, field);
+    case Field::CPPTYPE_INT64:
+      return read.GetInt64(message, field);
+    case Field::CPPTYPE_FLOAT:
+      return read.GetFloat(message, field);
+    case Field::CPPTYPE_MESSAGE:
+      break;
   }
+  return ToJson(read.GetMessage(message, field));
 }
 
+// It knows the kinds of list that cluster.proto and jobs.proto have.
 Json ListToJson(const google::protobuf::Message& message, const Field* field) {
   const google::protobuf::Reflection& read = *message.GetReflection();
   Json list = Json::array();

@@ -61,6 +61,7 @@ Cluster::Cluster(const ModelSpec& spec, internal::Welcome welcome, ClusterOption
 Incarnation Cluster::Join(internal::Hello hello, std::shared_ptr<WorkerChannel> channel, Time now) {
   const Member& member = membership_.Join(std::move(hello), std::move(channel), now);
   const Incarnation incarnation = member.incarnation;
+  last_arrival_ = now;
   if (const uint32_t version = member.hello.protocol_version();
       version != internal::PROTOCOL_VERSION) {
     Refuse(member, FailedPrecondition("{} speaks protocol {}, but the coordinator speaks {}",
@@ -247,8 +248,13 @@ void Cluster::Dismiss(const Member& member, const absl::Status& reason) {
   membership_.Remove(member.incarnation);
 }
 
-void Cluster::GiveUp() {
-  Stop(Unavailable("the model has not been served for {} s: {}", ToSeconds(*options_.exit_after),
+void Cluster::GiveUpIfDue(Time now) {
+  if (stopped_ || !options_.exit_after) return;
+  const Duration patience =
+      has_served() ? *options_.exit_after : std::max(*options_.exit_after, options_.step_timeout);
+  const bool has_waited = has_served() ? outage_.has_value() : now >= *last_arrival_ + patience;
+  if (!has_waited || !IsHopeless(now, patience)) return;
+  Stop(Unavailable("the model has not been served for {} s: {}", ToSeconds(patience),
                    Message(WhyNotServing())));
   for (const Member* member : membership_.InStageOrder()) Dismiss(*member, failure_);
 }
@@ -271,6 +277,7 @@ void Cluster::Stop(const absl::Status& cause) {
 }
 
 void Cluster::Advance(Time now, bool idle) {
+  if (!last_arrival_) last_arrival_ = now;
   // After a long gap, it is this process that was suspended, and could have heard nobody.
   if (now - std::exchange(last_advance_, now) > options_.lease / 2) {
     membership_.RenewAll(now);
@@ -297,9 +304,7 @@ void Cluster::Advance(Time now, bool idle) {
     const bool is_needed = place_at_ || (pipeline_ && pipeline_->Has(member) && !idle);
     if (stopped_ || !has_served() || !is_needed) SeeOff(member, now);
   }
-  if (!stopped_ && options_.exit_after && outage_ && IsHopeless(now, *options_.exit_after)) {
-    GiveUp();
-  }
+  GiveUpIfDue(now);
 }
 
 // Loading has deadlines of its own, and may rightly take longer than anybody's patience.

@@ -31,7 +31,8 @@ struct ClusterOptions {
   Duration step_timeout = std::chrono::minutes(5);
   // From a failure, how long requests wait if the model cannot be placed,
   Duration grace = std::chrono::seconds(30);
-  // and how long until it stops for good and has every worker fail.
+  // and how long until it stops for good and has every worker fail. Before it has served, it waits
+  // this long for each next worker, or `step_timeout` if that is longer.
   std::optional<Duration> exit_after;
 };
 
@@ -93,7 +94,7 @@ class Cluster {
   void Refuse(const Member& member, const absl::Status& reason);
   void SeeOff(const Member& member, Time now);
   void Dismiss(const Member& member, const absl::Status& reason);
-  void GiveUp();
+  void GiveUpIfDue(Time now);
 
   const ModelSpec& spec_;
   const ClusterOptions options_;
@@ -105,6 +106,7 @@ class Cluster {
   std::optional<Time> place_at_;    // Set when the members or the pipeline have changed.
   std::optional<Promise> promise_;  // Set once it has served.
   std::optional<Outage> outage_;
+  std::optional<Time> last_arrival_;  // Of a worker, or else the start.
   LinkFaults link_faults_;
   Time last_advance_;
   bool has_replanned_ = false;  // Since it first served.

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "base/status.h"
 #include "base/units.h"
@@ -35,8 +36,11 @@ absl::StatusOr<Endpoint> ParseEndpoint(std::string_view field, std::string_view 
 
 v1::JobSettings::Format ChooseFormat(const std::string& name, std::string_view first_line) {
   const auto is_named = [&](const char* ending) { return absl::EndsWithIgnoreCase(name, ending); };
-  return is_named(".jsonl") || is_named(".ndjson") || is_named(".json") ||
-                 first_line[first_line.find_first_not_of(" \t")] == '{'
+  // A JSON array counts, so that it is refused and not taken for prompts.
+  std::string start(first_line);
+  std::erase_if(start, absl::ascii_isspace);
+  const bool is_json = start.starts_with('{') || start.starts_with("[{") || start == "[";
+  return is_json || is_named(".jsonl") || is_named(".ndjson") || is_named(".json")
              ? v1::JobSettings::FORMAT_JSONL
              : v1::JobSettings::FORMAT_TEXT;
 }
@@ -70,7 +74,8 @@ absl::StatusOr<Entry> FromJsonText(const std::string& text) {
   if (!line.is_object()) {
     return InvalidArgument("it must be a JSON object, but is of type {}", line.type_name());
   }
-  ClientJson id = TakeMember(line, line.contains("custom_id") ? "custom_id" : "id");
+  ClientJson id = TakeMember(line, "id");
+  if (ClientJson custom = TakeMember(line, "custom_id"); !custom.is_null()) id = std::move(custom);
   if (!id.is_null() && !id.is_string() && !id.is_number_integer()) {
     return InvalidArgument("its id must be a string or a whole number, not {:.80}", ToText(id));
   }

@@ -1,7 +1,5 @@
 #include "coordinator/jobs/jobs.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <ctime>
 
@@ -12,34 +10,18 @@
 
 namespace weft::jobs {
 
-// The text is stored, and compared with what later releases write.
-v1::JobModel DescribeModel(const ServedModel& model, const ModelOptions& options) {
-  std::string flags;
-  const auto add = [&](bool is_given, std::string_view name, const auto& value) {
-    if (is_given) flags += fmt::format("{}--{} {}", flags.empty() ? "" : " ", name, value);
-  };
-  const RopeOverride& rope = options.rope;
-  const std::string text = options.chat_template.value_or("");
-  add(options.kv_type != KvType::kF16, "kv-type",
-      options.kv_type == KvType::kQ8_0 ? "q8_0" : "q4_0");
-  add(!rope.scaling.empty(), "rope-scaling", rope.scaling);
-  add(rope.factor != 0, "rope-scale", fmt::format("{:g}", rope.factor));
-  add(rope.original_context != 0, "yarn-orig-ctx", rope.original_context);
-  add(model.spec().rope.is_limited, "ctx",
-      fmt::format("(at most {})", model.spec().rope.original_context));
-  add(options.chat_template.has_value(), "chat-template",
-      fmt::format("({:016x})", XXH3_64bits(text.data(), text.size())));
+v1::JobModel ModelOfJobs(const v1::Model& model) {
   v1::JobModel described;
-  described.set_name(model.description().name());
-  described.set_fingerprint(model.description().fingerprint());
-  described.set_settings(flags);
+  described.set_name(model.name());
+  described.set_fingerprint(model.fingerprint());
+  described.set_settings(model.settings());
   return described;
 }
 
-Jobs::Jobs(Store& store, const ServedModel& model, const ModelOptions& options,
-           const Engine& engine, Generator& generator, int window)
+Jobs::Jobs(Store& store, const ServedModel& model, const Engine& engine, Generator& generator,
+           int window)
     : store_(store),
-      model_(DescribeModel(model, options)),
+      model_(ModelOfJobs(model.description())),
       has_chat_template_(model.description().has_chat_template()),
       runner_(store, engine, generator, model_, window) {}
 

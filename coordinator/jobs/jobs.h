@@ -11,7 +11,7 @@
 
 namespace weft::jobs {
 
-v1::JobModel DescribeModel(const ServedModel& model, const ModelOptions& options);
+v1::JobModel ModelOfJobs(const v1::Model& model);
 
 // What both APIs do with jobs, by the rules in jobs.proto. The calls wait for the disk.
 // Thread-safe.
@@ -25,8 +25,8 @@ class Jobs {
   };
 
   // The references must outlive it. `window` is how many requests it keeps open.
-  Jobs(Store& store, const ServedModel& model, const ModelOptions& options, const Engine& engine,
-       Generator& generator, int window);
+  Jobs(Store& store, const ServedModel& model, const Engine& engine, Generator& generator,
+       int window);
 
   Store& store() { return store_; }
 

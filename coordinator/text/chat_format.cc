@@ -84,7 +84,7 @@ Dict MakeVariables(Budget& budget, const Chat& chat, const Vocabulary& vocabular
   for (const auto& [name, value] : extra.dict().entries()) {
     if (name.view() == "messages" || name.view() == "add_generation_prompt" ||
         (name.view() == "tools" && !chat.tools_json.empty())) {
-      Fail("the variable '{}' has a field of its own in the request", name.view());
+      Fail("the variable '{}' follows from the request, and cannot be set", name.view());
     }
     variables.Set(name, value);
   }

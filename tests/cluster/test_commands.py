@@ -148,6 +148,18 @@ def test_mistakes_are_named(tiny, command, message):
     assert message in refusal_of(*(tiny if word == "MODEL" else word for word in command.split()))
 
 
+@pytest.mark.parametrize("flag", ["--api-key-file", "--certs", "--state-dir"])
+def test_an_empty_path_does_not_pass_for_an_absent_flag(tiny, flag):
+    assert f"{flag}: the path is empty" in refusal_of("serve", "-m", tiny, flag, "")
+
+
+def test_a_full_standard_error_changes_no_outcome(tiny):
+    with open("/dev/full", "w") as full:
+        for model, status in [(tiny, 0), ("absent.gguf", 1)]:
+            command = [WEFT, "run", "-m", model, "-n", "2", "hello"]
+            assert subprocess.call(command, stderr=full, timeout=PATIENCE) == status
+
+
 def test_an_absent_server_is_named():
     address = free_address()
     assert f"server {address}" in refusal_of("status", "--server", address)

@@ -47,9 +47,11 @@ def test_results_are_those_of_the_http_api(server, results):
     lines = [
         {"custom_id": "a\n\"'", "url": "/v1/chat/completions", "body": chat | {"model": "gpt"}},
         completion | {"id": 7, "stream": True},
+        completion | {"id": 7, "custom_id": "both"},
     ]
-    first, second = rows_of(results("\n".join(map(json.dumps, lines))))
+    first, second, third = rows_of(results("\n".join(map(json.dumps, lines))))
     assert (first["custom_id"], second["custom_id"]) == ("a\n\"'", 7)
+    assert (third["custom_id"], third["error"]) == ("both", None)
     for row, path, body in [(first, "chat/completions", chat), (second, "completions", completion)]:
         answer = rest.fetch(server, f"/v1/{path}", body)[1]
         assert row["error"] is None
@@ -96,6 +98,8 @@ GOOD = b'{"prompt": "a"}\n'
         (b'{"url": "/v1/completions"}', "line 1: body is required"),
         (b'{"method": "GET", "body": {}}', "line 1: method must be POST"),
         (b'{\n  "prompt": "a"\n}\n', "(?s)line 1: .*a whole object on each line"),
+        (b'[\n  {"prompt": "a"}\n]\n', "(?s)line 1: .*a whole object on each line"),
+        (b'[ {"prompt": "a"}]', "(?s)line 1: .*a whole object on each line"),
         (b"plain\ncaf\xe9\n", "line 2: .*not valid UTF-8.*save the file as UTF-8"),
         (GOOD.decode().encode("utf-16"), "line 1: .*not valid UTF-8"),
         (GOOD.decode().encode("utf-16-le"), "line 1: .*not UTF-8"),

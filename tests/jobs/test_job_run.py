@@ -173,6 +173,10 @@ def test_it_overwrites_no_file_of_the_user(tiny, tmp_path):
     for _ in ("with no job in the state", "with a job that another output has"):
         assert "not from a run" in refusal_of(*command(tiny, source, tmp_path / "notes", *state))
         output_of(*command(tiny, source, tmp_path / "out", *state))
+    output_of(*command(tiny, source, tmp_path / "edited"))
+    (tmp_path / "edited").write_text("mine")
+    assert "move it away" in refusal_of(*command(tiny, source, tmp_path / "edited"))
+    assert (tmp_path / "edited").read_text() == "mine"
     model = TinyModel().write(tmp_path / "model")
     assert "is the model" in refusal_of(*command(model, source, model, "--restart"))
     assert (source.read_text(), (tmp_path / "notes").read_text()) == (before, "mine")
@@ -258,3 +262,23 @@ def test_on_a_server_it_finds_its_job_again(server, tmp_path, thousand):
     rest.fetch(server, f"/v1/files/{file['id']}", method="DELETE")
     assert "have been deleted" in refusal_of(*arguments)
     assert output.read_text() == whole
+
+
+def test_a_server_with_other_settings_has_not_done_the_job(processes, tmp_path):
+    source = write_lines(tmp_path / "in", mixed_lines(2))
+    outputs = []
+    for kind in ("f16", "q8_0"):
+        flags = ("--state-dir", tmp_path / "state", "--kv-type", kind)
+        server = processes.serve(TinyModel(head_size=32).write(tmp_path / "model"), *flags)
+        output_of("job", "run", "--server", server.address, source, "-o", tmp_path / kind)
+        outputs.append((tmp_path / kind).read_text())
+        server.process.kill()
+        server.process.wait()
+    assert outputs[0] != outputs[1]
+
+
+def test_it_does_not_wait_for_ever_for_a_worker_that_never_comes(tiny, tmp_path):
+    source = write_lines(tmp_path / "in", mixed_lines(2))
+    flags = ("--local-workers", 0, "--expect-workers", 1, "--exit-after", 1, "--step-timeout", 2)
+    refusal = refusal_of(*command(tiny, source, tmp_path / "out", *flags))
+    assert "not been served for 2 s: 0 of 1 workers have joined" in refusal

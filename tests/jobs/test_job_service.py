@@ -9,7 +9,7 @@ import pytest
 from tests.support import api, rest
 from tests.support.batches import generated, mixed_lines, small_disk, write_lines
 from tests.support.processes import PATIENCE, memory_of, wait_until
-from tests.support.program import output_of, refusal_of
+from tests.support.program import output_of, refusal_of, run
 from tests.support.tiny_model import TinyModel, random_tokens
 
 ENDLESS = {"prompt": "a", "max_tokens": 30000, "ignore_eos": True}
@@ -101,6 +101,9 @@ def test_the_commands(processes, tiny, tmp_path):
     server.await_idle()
     job("results", name, "-o", tmp_path / "out")
     assert len(generated((tmp_path / "out").read_text())) == 2
+    for command, shown in [("status", "cancelled"), ("results", "request-3")]:
+        waited = run("job", command, "--server", server.address, "--wait", name)
+        assert (waited.returncode, shown in waited.stdout) == (1, True)
     assert job("list", "--running") == ""
     assert [listed["id"] for listed in json.loads(job("list", "--json"))["jobs"]] == [name]
     job("delete", name)

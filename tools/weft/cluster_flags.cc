@@ -11,32 +11,27 @@ namespace weft {
 namespace {
 
 absl::StatusOr<Split> ParseSplit(const std::string& text) {
-  if (text == "auto") return Split::kAuto;
-  if (text == "layers") return Split::kLayers;
-  if (text == "experts") return Split::kExperts;
-  if (text == "both") return Split::kBoth;
-  return InvalidArgument("\"{}\" is not auto, layers, experts or both", text);
+  return ParseChoice<Split>(text, {{"auto", Split::kAuto},
+                                   {"layers", Split::kLayers},
+                                   {"experts", Split::kExperts},
+                                   {"both", Split::kBoth}});
 }
 
 absl::StatusOr<HostExperts> ParseHostExperts(const std::string& text) {
-  if (text == "cpu") return HostExperts::kCpu;
-  if (text == "gpu") return HostExperts::kGpu;
-  if (text == "fastest") return HostExperts::kFastest;
-  return InvalidArgument("\"{}\" is not cpu, gpu or fastest", text);
+  return ParseChoice<HostExperts>(
+      text,
+      {{"cpu", HostExperts::kCpu}, {"gpu", HostExperts::kGpu}, {"fastest", HostExperts::kFastest}});
 }
 
 absl::StatusOr<KvType> ParseKvType(const std::string& text) {
-  if (text == "f16") return KvType::kF16;
-  if (text == "q8_0") return KvType::kQ8_0;
-  if (text == "q4_0") return KvType::kQ4_0;
-  return InvalidArgument("\"{}\" is not f16, q8_0 or q4_0", text);
+  return ParseChoice<KvType>(
+      text, {{"f16", KvType::kF16}, {"q8_0", KvType::kQ8_0}, {"q4_0", KvType::kQ4_0}});
 }
 
 absl::StatusOr<internal::Transport> ParseLink(const std::string& text) {
-  if (text == "auto") return internal::TRANSPORT_NCCL_OR_GRPC;
-  if (text == "grpc") return internal::TRANSPORT_GRPC;
-  if (text == "nccl") return internal::TRANSPORT_NCCL;
-  return InvalidArgument("\"{}\" is not auto, grpc or nccl", text);
+  return ParseChoice<internal::Transport>(text, {{"auto", internal::TRANSPORT_NCCL_OR_GRPC},
+                                                 {"grpc", internal::TRANSPORT_GRPC},
+                                                 {"nccl", internal::TRANSPORT_NCCL}});
 }
 
 void DeclareServing(ClusterFlags& cluster, Flags& flags) {
@@ -45,7 +40,7 @@ void DeclareServing(ClusterFlags& cluster, Flags& flags) {
   flags.Parsed("--http", "HOST:PORT", options.http, Address::Parse,
                "For OpenAI's API, metrics and the status page (default for `serve`: "
                "127.0.0.1:8080, or a free port if --grpc picks one)");
-  flags.Text("--state-dir", "DIR", options.state_folder, "Where batch jobs are kept");
+  flags.Path("--state-dir", "DIR", options.state_folder, "Where batch jobs are kept");
   flags.Count(
       "--max-queue", options.max_queued, 1, 1 << 20,
       fmt::format("Most requests that wait for their turn (default: {})", options.max_queued));
@@ -134,9 +129,9 @@ void ClusterFlags::Declare(Flags& flags) {
   flags.Parsed("--grpc", "HOST:PORT", coordinator.grpc, Address::Parse,
                fmt::format("For clients and workers; port 0 picks a free one (default: {})",
                            coordinator.grpc.ToString()));
-  flags.Text("--address-file", "FILE", address_file,
+  flags.Path("--address-file", "FILE", address_file,
              "Where to write the addresses, as JSON, once listening");
-  flags.Text("--trace", "FILE", coordinator.trace_file,
+  flags.Path("--trace", "FILE", coordinator.trace_file,
              "Where to write a timeline of every process, for ui.perfetto.dev");
   flags.Add("--no-relay", "",
             "Fail if a worker cannot reach the next, instead of relaying that link",

@@ -36,6 +36,15 @@ Flag& Flags::Text(const std::string& names, const std::string& placeholder, std:
       [](const std::string& text) { return absl::StatusOr<std::string>(text); }, help);
 }
 
+Flag& Flags::Path(const std::string& names, const std::string& placeholder, std::string& value,
+                  const std::string& help) {
+  const auto parse = [](const std::string& text) -> absl::StatusOr<std::string> {
+    if (text.empty()) return InvalidArgument("the path is empty");
+    return text;
+  };
+  return Parsed(names, placeholder, value, parse, help);
+}
+
 void Flags::Record(std::vector<GivenFlag>& given, const std::function<void()>& declare) {
   const size_t first = flags_.size();
   declare();

@@ -4,10 +4,12 @@
 
 #include <charconv>
 #include <functional>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
@@ -45,6 +47,18 @@ inline absl::StatusOr<Duration> ParseDeadline(std::string_view text) {
   return FromSeconds(seconds);
 }
 
+template <typename Value>
+absl::StatusOr<Value> ParseChoice(
+    std::string_view text, std::initializer_list<std::pair<std::string_view, Value>> choices) {
+  std::string names;
+  for (const auto& choice : choices) {
+    if (choice.first == text) return choice.second;
+    if (!names.empty()) names += &choice + 1 == choices.end() ? " or " : ", ";
+    names += choice.first;
+  }
+  return InvalidArgument("\"{}\" is not {}", text, names);
+}
+
 // A flag as it was given, by its long name. A switch has no value.
 struct GivenFlag {
   std::string name;
@@ -64,6 +78,9 @@ class Flags {
             std::function<absl::Status(const std::string&)> set);
   Flag& Switch(const std::string& names, bool& value, const std::string& help);
   Flag& Text(const std::string& names, const std::string& placeholder, std::string& value,
+             const std::string& help);
+  // The same, but never empty: an unset shell variable must not pass for an absent flag.
+  Flag& Path(const std::string& names, const std::string& placeholder, std::string& value,
              const std::string& help);
 
   // `parse` gives a StatusOr of something that can be assigned to `value`.

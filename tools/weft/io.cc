@@ -30,4 +30,6 @@ void Print(std::string_view text) {
   std::fflush(stdout);
 }
 
+void PrintAside(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
 }  // namespace weft

@@ -26,5 +26,7 @@ absl::StatusOr<std::string> ReadInput(const std::string& path);
 
 // Writes to standard output at once. A failure is reported when the command ends.
 void Print(std::string_view text);
+// Writes to standard error. A failure is ignored, since there is nowhere to report it.
+void PrintAside(std::string_view text);
 
 }  // namespace weft

@@ -17,10 +17,9 @@ namespace {
 constexpr int kMostWarnings = 5;
 
 absl::StatusOr<v1::JobSettings::Format> ParseJobFormat(const std::string& text) {
-  if (text == "auto") return v1::JobSettings::FORMAT_AUTO;
-  if (text == "jsonl") return v1::JobSettings::FORMAT_JSONL;
-  if (text == "text") return v1::JobSettings::FORMAT_TEXT;
-  return InvalidArgument("\"{}\" is not auto, jsonl or text", text);
+  return ParseChoice<v1::JobSettings::Format>(text, {{"auto", v1::JobSettings::FORMAT_AUTO},
+                                                     {"jsonl", v1::JobSettings::FORMAT_JSONL},
+                                                     {"text", v1::JobSettings::FORMAT_TEXT}});
 }
 
 // What the flags of `weft run` have set, under the HTTP API's names.

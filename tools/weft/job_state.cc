@@ -72,9 +72,9 @@ absl::Status JobRunFiles::CheckOutputIsOwn(const v1::Job* earlier) const {
   if (const auto read = OpenInput(output); read.ok()) start = (*read)().value_or("");
   if (start.empty() || (!own.empty() && own.starts_with(start.substr(0, own.size()))))
     return absl::OkStatus();
-  return AlreadyExists(
-      "{} exists, and is not from a run that can be resumed: give --restart to overwrite it",
-      output);
+  return AlreadyExists("{} exists, and is not from a run that can be resumed: {}", output,
+                       earlier != nullptr ? "move it away, and the stored results take its place"
+                                          : "give --restart to overwrite it");
 }
 
 absl::Status JobRunFiles::PrepareState(const v1::Job& checked, ClusterFlags& cluster) const {
@@ -102,10 +102,8 @@ absl::Status JobRunFiles::PrepareState(const v1::Job& checked, ClusterFlags& clu
     return JobOutput::Open(output).status();
   }
   absl::Status same = CheckIsSameJob(stored->job, checked);
-  same.Update(jobs::CheckModel(stored->job, jobs::DescribeModel(*model, options)));
-  // The folder that is named after the output vouches for it, even if it has only half a line.
-  const bool is_vouched_for = folder == output + ".state" && !stored->job.lacks_results();
-  if (same.ok()) return is_vouched_for ? same : CheckOutputIsOwn(&stored->job);
+  same.Update(jobs::CheckModel(stored->job, jobs::ModelOfJobs(model->description())));
+  if (same.ok()) return CheckOutputIsOwn(&stored->job);
   return FailedPrecondition(
       "cannot resume the job in {}: {}. Choose another output, or give --restart to discard its "
       "results",

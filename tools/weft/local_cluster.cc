@@ -8,6 +8,7 @@
 #include "base/stop.h"
 #include "nlohmann/json.hpp"
 #include "tools/weft/draft.h"
+#include "tools/weft/io.h"
 #include "tools/weft/models/resolve.h"
 #include "tools/weft/report.h"
 
@@ -144,7 +145,7 @@ v1::ClusterStatus LocalCluster::Show() {
   const LoadState load = LoadStateOf(status);
   if (load.total > 0 && std::exchange(shown_epoch_, status.epoch()) != status.epoch()) {
     loading_.reset();
-    fmt::print(stderr, "{}", FormatPlacement(status));
+    PrintAside(FormatPlacement(status));
     loading_.emplace(load.activity, load.total);
   } else if (loading_ && load.activity != shown_activity_) {
     loading_.emplace(load.activity, load.total);

@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "base/log.h"
 #include "tools/weft/command.h"
+#include "tools/weft/io.h"
 
 namespace weft {
 namespace {
@@ -111,7 +112,7 @@ int Main(int argc, char** argv) {
     title += " " + chosen->get_name();
   }
   if (!commands.contains(chosen)) {
-    std::fputs(app.help().c_str(), stderr);
+    PrintAside(app.help());
     return kUsageError;
   }
 
@@ -126,7 +127,7 @@ int Main(int argc, char** argv) {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     status.Update(ErrnoError("cannot write the output"));
   }
-  if (!status.ok()) fmt::print(stderr, "{}: {}\n", title, Message(status));
+  if (!status.ok()) PrintAside(fmt::format("{}: {}\n", title, Message(status)));
   if (DetailOf(status, Detail::kReason) == kTryAgain) return EX_TEMPFAIL;
   return status.ok() ? 0 : 1;
 }

@@ -90,9 +90,9 @@ absl::StatusOr<std::string> PrintReply(const Client& client, const v1::GenerateR
   const auto show = [&](const v1::GenerateResponse& part) {
     if (!first_token) first_token = Clock::now();
     const v1::Choice& choice = part.choices(0);
-    fmt::print(stderr, "{}", choice.reasoning());
+    PrintAside(choice.reasoning());
     is_thinking |= !choice.reasoning().empty();
-    if (!choice.text().empty() && std::exchange(is_thinking, false)) fmt::print(stderr, "\n\n");
+    if (!choice.text().empty() && std::exchange(is_thinking, false)) PrintAside("\n\n");
     Print(choice.text());
     text += choice.text();
     usage = part.usage();

@@ -49,7 +49,7 @@ absl::StatusOr<std::vector<std::string>> ParseKeys(const std::string& text,
 
 void SecurityFlags::DeclareCertificates(Flags& flags) {
   flags.Group("Security");
-  flags.Text("--certs", "DIR", certificates_,
+  flags.Path("--certs", "DIR", certificates_,
              "This node's folder from `weft certs`, which turns on TLS (default: $WEFT_CERTS)");
 }
 
@@ -58,13 +58,13 @@ void SecurityFlags::DeclareInsecure(Flags& flags) {
 }
 
 void SecurityFlags::DeclareApiKeys(Flags& flags) {
-  flags.Text("--api-key-file", "FILE", key_file_,
+  flags.Path("--api-key-file", "FILE", key_file_,
              "A key on each line; a client sends the first (default: $WEFT_API_KEY)");
 }
 
 void SecurityFlags::DeclareAuthority(Flags& flags) {
   flags.Group("Security");
-  flags.Text("--ca", "FILE", authority_, "Talk TLS to a server that this CA vouches for");
+  flags.Path("--ca", "FILE", authority_, "Talk TLS to a server that this CA vouches for");
 }
 
 void SecurityFlags::DeclareForClient(Flags& flags) {

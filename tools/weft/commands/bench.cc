@@ -61,7 +61,7 @@ class BenchCommand final : public Command {
     flags.Switch("--repeat", repeats_,
                  "Decode tokens that repeat that context, as drafts would guess");
     flags.Count("-r,--repetitions", repetitions_, 1, 1 << 20, "After one to warm up (default: 5)");
-    flags.Text("-f,--file", "FILE", text_path_,
+    flags.Path("-f,--file", "FILE", text_path_,
                "Text to use in place of random tokens, which may choose other experts");
     flags.Switch("--json", json_, "Print JSON");
     flags.Group("Model");

@@ -31,7 +31,7 @@ absl::Status MakeFolder(const std::filesystem::path& folder) {
 class CertsCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
-    flags.Text("DIR", "DIR", folder_, "For the CA, and a folder for each node").required = true;
+    flags.Path("DIR", "DIR", folder_, "For the CA, and a folder for each node").required = true;
     DeclareNames(flags, "HOST", hosts_,
                  "Each node's name or address (default: one folder, `node`, for all to share)");
     DeclareNames(flags, "--alias", aliases_, "Further names by which clients reach these nodes");

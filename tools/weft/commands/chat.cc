@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "coordinator/request_checks.h"
 #include "tools/weft/command.h"
+#include "tools/weft/io.h"
 #include "tools/weft/reply.h"
 #include "tools/weft/signals.h"
 #include "tools/weft/target.h"
@@ -25,12 +26,10 @@ class ChatCommand final : public Command {
     StopSignals signals({SIGINT});
     WEFT_ASSIGN_OR_RETURN(const Client* client, target_.Connect());
     const bool interactive = isatty(STDIN_FILENO) != 0;
-    if (interactive) {
-      fmt::print(stderr, "Ctrl-C stops a reply. /clear starts over. Ctrl-D leaves.\n");
-    }
+    if (interactive) PrintAside("Ctrl-C stops a reply. /clear starts over. Ctrl-D leaves.\n");
     v1::GenerateRequest conversation = opening_;
     while (true) {
-      if (interactive) fmt::print(stderr, "> ");
+      if (interactive) PrintAside("> ");
       std::string line;
       if (!std::getline(std::cin, line)) return absl::OkStatus();
       absl::StripTrailingAsciiWhitespace(&line);

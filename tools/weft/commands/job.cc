@@ -14,6 +14,12 @@
 namespace weft {
 namespace {
 
+// A script that waits for a job must be able to tell that it has only some of the results.
+absl::Status CheckCompleted(const v1::Job& job) {
+  if (job.state() == v1::Job::STATE_COMPLETED) return absl::OkStatus();
+  return FailedPrecondition("the job {} ended without completing", job.id());
+}
+
 class JobCommand : public Command {
  public:
   void Declare(Flags& flags) final {
@@ -62,7 +68,7 @@ class JobCommand : public Command {
 
 class JobSubmitCommand final : public JobCommand {
   void DeclareOwn(Flags& flags) override {
-    flags.Text("IN", "FILE", input_.path, "As for `weft job run`; - reads standard input")
+    flags.Path("IN", "FILE", input_.path, "As for `weft job run`; - reads standard input")
         .required = true;
     flags.Text("--id", "ID", id_, "For the job (default: a random one)");
     input_.Declare(flags);
@@ -116,7 +122,7 @@ class JobStatusCommand final : public JobCommand {
   absl::Status RunWith(const Client& client) override {
     WEFT_ASSIGN_OR_RETURN(const v1::Job job, Get(client, waits_));
     Print(json_ ? FormatJson(job) : FormatJob(job) + "\n");
-    return absl::OkStatus();
+    return waits_ ? CheckCompleted(job) : absl::OkStatus();
   }
 
   bool waits_ = false;
@@ -126,7 +132,7 @@ class JobStatusCommand final : public JobCommand {
 class JobResultsCommand final : public JobCommand {
   void DeclareOwn(Flags& flags) override {
     JobCommand::DeclareOwn(flags);
-    flags.Text("-o,--output", "FILE", output_, "Default: standard output");
+    flags.Path("-o,--output", "FILE", output_, "Default: standard output");
     flags.Switch("--wait", waits_, "Until it has ended, in place of writing what there is");
   }
 
@@ -139,7 +145,8 @@ class JobResultsCommand final : public JobCommand {
       LogWarning("these are the results of only {} of its {} requests", output.rows(),
                  job.requests());
     }
-    return output.Sync();
+    WEFT_RETURN_IF_ERROR(output.Sync());
+    return waits_ ? CheckCompleted(job) : absl::OkStatus();
   }
 
   std::string output_ = "-";

@@ -61,9 +61,10 @@ class JobRunCommand final : public Command {
     if (!target_.remote()) return JobRunFiles::kId;
     WEFT_ASSIGN_OR_RETURN(const v1::Model model, client_->GetModel());
     const v1::JobSettings& settings = checked.settings();
-    const std::string all = fmt::format("{} {} {} {} {} {}", checked.input_digest(),
-                                        model.fingerprint(), static_cast<int>(settings.format()),
-                                        settings.raw(), settings.defaults(), settings.system());
+    const std::string all =
+        fmt::format("{} {} {} {} {} {} {}", checked.input_digest(), model.fingerprint(),
+                    model.settings(), static_cast<int>(settings.format()), settings.raw(),
+                    settings.defaults(), settings.system());
     return fmt::format("run-{:016x}", XXH3_64bits(all.data(), all.size()));
   }
 

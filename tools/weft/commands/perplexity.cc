@@ -30,7 +30,7 @@ class PerplexityCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags
-        .Text("-f,--file", "FILE", path_,
+        .Path("-f,--file", "FILE", path_,
               "The text, which is cut into windows of --ctx tokens (default: 512)")
         .required = true;
     flags.Count("--chunks", most_windows_, 1, kMostTokens, "Most windows to score");

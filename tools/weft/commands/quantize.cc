@@ -12,7 +12,7 @@ class QuantizeCommand final : public Command {
  public:
   void Declare(Flags& flags) override {
     flags.Text("IN", "MODEL", input_, kModelHelp).required = true;
-    flags.Text("OUT", "FILE", output_, "The GGUF file to write").required = true;
+    flags.Path("OUT", "FILE", output_, "The GGUF file to write").required = true;
     flags.Parsed("TYPE", "TYPE", mix_, ParseMix, MixNames()).required = true;
     flags.Parsed("--shard-size", "SIZE", shard_bytes_, ParseBytes,
                  "Write shards of at most this size, such as 48GB, and print their paths");

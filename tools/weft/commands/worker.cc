@@ -36,7 +36,7 @@ class WorkerCommand final : public Command {
                 "Default: one for each core that it may use");
     flags.Text("-m,--model", "MODEL", model_,
                "Its copy of the model (default: at the coordinator's path, or else fetched)");
-    flags.Text("--cache-dir", "DIR", options_.model.cache_folder,
+    flags.Path("--cache-dir", "DIR", options_.model.cache_folder,
                "For weights that it fetches (default: weights/ in Weft's cache folder)");
     flags.Parsed("--cache-size", "SIZE", options_.model.cache_bytes, ParseBytes,
                  "The most that they may take (default: half of the disk's free space)");
