@@ -73,7 +73,12 @@ def test_gpu_workers_get_their_cards_and_shared_memory():
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [({"worker": {}}, "worker"), ({"job": {"enabled": True}}, "job.existingClaim must name")],
+    [
+        ({"worker": {}}, "worker"),
+        ({"workers": {"gpu": 8}}, "gpu"),
+        ({"models": {"shared": True}}, "needs models.existingClaim"),
+        ({"job": {"enabled": True}}, "job.existingClaim must name"),
+    ],
 )
 def test_wrong_values_are_refused(values, message):
     assert message in helm("template", "test", values=values).stderr
