@@ -43,11 +43,14 @@ keep_workers_on() {
   coordinator_address=$(from_afar grpc)
   # A host's own name may stand for loopback, where the other nodes could not reach its workers.
   [[ $node != "$SLURMD_NODENAME" ]] || coordinator_address=$(listening grpc)
+  # Slurm would fill the end of the log with errors about a step that is no longer needed.
+  trap 'kill -KILL $!; exit' HUP
   for try in {1..10}; do
     srun --nodes=1 --ntasks=1 --nodelist="$node" --overlap --cpu-bind=none --job-name=weft-node \
       ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
       "$weft" node --join "$coordinator_address" --name "$node" --certs "$certs" \
-      "${node_flags[@]}" </dev/null && return
+      "${node_flags[@]}" </dev/null &
+    wait $! && return
     [[ ! -e $run/stopping ]] || return
     say "the workers on $node have failed ($try of 10)"
     sleep 1
@@ -90,6 +93,13 @@ on_term() {
   touch "$run/stopping"
 }
 
+on_exit() {
+  local status=$?
+  jobs -pr | xargs -r kill -HUP
+  wait 2>/dev/null
+  say "ending with status $status"
+}
+
 (make_credentials) || exit 1
 certs=${certs:-$run/pki/node}
 key_file=${key_file:-$run/key}
@@ -101,7 +111,7 @@ has_more_to_do=false is_out_of_time=false is_cancelled=false
 coordinator=$!
 trap on_time_limit USR1
 trap on_term TERM
-trap 'jobs -pr | xargs -r kill' EXIT
+trap on_exit EXIT
 
 while [[ ! -e $address_file && -d /proc/$coordinator ]]; do sleep 0.1; done
 if [[ -d /proc/$coordinator ]]; then

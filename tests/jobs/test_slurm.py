@@ -156,6 +156,7 @@ def test_a_job_outlasts_a_requeue_its_coordinator_and_a_node(slurm, tiny):
     wait_until(lambda: slurm.field(job, "RestartCnt") == "3")
     slurm("scontrol", "update", "NodeName=n1", "State=RESUME")
     wait_until(lambda: slurm.field(job, "State") == "COMPLETED")
+    assert Path(f"weft-{job}.log").read_text().endswith("ending with status 0\n")
     assert output.read_text().startswith(first_row)
     assert generated(output.read_text()) == generated(Path("expected").read_text())
 
