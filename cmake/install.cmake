@@ -23,6 +23,13 @@ install(DIRECTORY deploy DESTINATION ${own_data})
 install(DIRECTORY deploy/systemd/ DESTINATION lib/systemd/system FILES_MATCHING PATTERN *.service)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
+# For the pages' links.
+foreach(folder deploy proto)
+  file(RELATIVE_PATH target /${CMAKE_INSTALL_DOCDIR} /${own_data}/${folder})
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/doc_links)
+  file(CREATE_LINK ${target} ${PROJECT_BINARY_DIR}/doc_links/${folder} SYMBOLIC)
+  install(FILES ${PROJECT_BINARY_DIR}/doc_links/${folder} TYPE DOC)
+endforeach()
 
 # The C++ client, as weft::client.
 set_target_properties(weft_client PROPERTIES EXPORT_NAME client)

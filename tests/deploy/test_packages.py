@@ -61,6 +61,7 @@ def test_an_installed_weft_serves_its_own_clients(server, tiny, tmp_path, monkey
         assert str(SOURCE) not in path.read_text()
 
     protos = prefix / "share/weft/proto"
+    assert protos.samefile(prefix / "share/doc/weft/proto")
     generate = (sys.executable, "-m", "grpc_tools.protoc", "-I", protos, "--python_out=.")
     call(*generate, *protos.glob("weft/v1/*.proto"))
     assert len(list(tmp_path.glob("weft/v1/*_pb2.py"))) == 3
