@@ -38,7 +38,8 @@ absl::StatusOr<Access> Access::ForHttp(const Address& address, const SecurityOpt
   Access access(address, options);
   if (!access.is_exposed_ || (access.has_tls_ && !options.api_keys.empty())) return access;
   return InvalidArgument(
-      "HTTP on {} would be open to others: give --certs and --api-key-file, or --insecure on a "
+      "HTTP on {} would be open to others: give both --certs and --api-key-file, or --insecure on "
+      "a "
       "network that you trust",
       address.ToString());
 }
@@ -53,7 +54,9 @@ absl::Status Access::AdmitClient(const Caller& caller) const {
   }
   constexpr char kScheme[] = "Bearer ";
   if (!absl::StartsWithIgnoreCase(caller.authorization, kScheme)) {
-    return KeyRefusal("this server needs an API key, sent as \"Authorization: Bearer KEY\"");
+    return KeyRefusal(
+        "this server needs an API key, sent as \"Authorization: Bearer KEY\" (weft's commands take "
+        "--api-key-file)");
   }
   const std::string key = caller.authorization.substr(sizeof kScheme - 1);
   return key_digests_.contains(DigestOf(key))

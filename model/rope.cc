@@ -52,6 +52,9 @@ absl::Status ApplyRopeOverride(const RopeOverride& wanted, RopeSpec& rope) {
   }
   if (!wanted.scaling.empty()) {
     WEFT_ASSIGN_OR_RETURN(rope.scaling, RopeScalingFromName(wanted.scaling));
+    if (rope.scaling == RopeScaling::kNone && wanted.factor > 1) {
+      return InvalidArgument("--rope-scaling none has no use for --rope-scale");
+    }
     if (rope.scaling != RopeScaling::kNone && rope.factor == 1) {
       return InvalidArgument("RoPE scaling \"{}\" needs a factor: give --rope-scale",
                              wanted.scaling);

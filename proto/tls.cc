@@ -84,6 +84,12 @@ absl::Status DiagnoseTls(const Remote& server) {
         "{} uses TLS, and this has no certificate: a node needs --certs, and a client --ca",
         address);
   }
+  if (std::strstr(handshake.detail, "subject name") != nullptr) {
+    return Unauthenticated(
+        "the certificate of {} does not name that host: make one with `weft certs DIR HOST` or "
+        "--alias",
+        address);
+  }
   if (handshake.outcome == CURLE_PEER_FAILED_VERIFICATION) {
     return Unauthenticated("the certificate of {} is not one that this CA vouches for ({})",
                            address, handshake.detail);

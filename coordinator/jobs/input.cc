@@ -268,7 +268,7 @@ absl::StatusOr<v1::Job> CheckInput(Source source, const v1::JobSettings& setting
     if (visit) visit(lines, *std::move(entry), chosen);
   }
   ids.FindRepeats([&](int64_t line, int64_t first) {
-    problems.Add(line, fmt::format("its custom_id is that of line {} too", first));
+    problems.Add(line, fmt::format("its id is that of line {} too", first));
   });
   problems.CopyTo(job);
   job.set_requests(job.problems().empty() ? lines.position() + 1 : 0);

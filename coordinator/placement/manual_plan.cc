@@ -199,8 +199,10 @@ absl::StatusOr<std::vector<ManualStage>> ResolvePlan(const ModelSpec& spec,
   int64_t layers = 0;
   for (const PlannedWorker& entry : plan) layers += entry.layers;
   if (plan.size() != workers.size() || layers != spec.layer_count()) {
-    return InvalidArgument("the plan puts {} layers on {} workers, but must put {} on {}", layers,
-                           plan.size(), spec.layer_count(), workers.size());
+    return InvalidArgument(
+        "the plan puts {} layers on {} workers, but must put {} on {} (see --local-workers and "
+        "--expect-workers)",
+        layers, plan.size(), spec.layer_count(), workers.size());
   }
   if (plan.front().layers == 0) {
     return InvalidArgument("the plan's first worker has no layers: an owner leads each stage");

@@ -65,7 +65,7 @@ absl::Status ReadMagicAndVersion(Cursor& cursor) {
     return Unimplemented("a GGML file, which came before GGUF, is not supported");
   }
   if (magic == "vers") return InvalidArgument("not a GGUF file; it may be a Git LFS pointer");
-  if (magic != kMagic) return InvalidArgument("not a GGUF file");
+  if (magic != kMagic) return InvalidArgument("not a GGUF file; for a checkpoint, name its folder");
 
   WEFT_ASSIGN_OR_RETURN(const uint32_t version, cursor.Number<uint32_t>());
   if (version == 2 || version == 3) return absl::OkStatus();

@@ -227,3 +227,10 @@ def test_listening_beyond_loopback_takes_credentials_or_insecure(processes, tiny
         status = ("status", "--server", "localhost:7070")
         assert "only callers with" in refusal(*status, "--ca", folder / "ours/ca.pem")
         assert processes.start(*status, *certs, prefix=network.on(0)).wait(PATIENCE) == 0
+
+
+def test_a_certificate_for_another_host_is_told_from_another_cas(processes, tiny, folder):
+    flags = ("--certs", folder / "ours/head", "--grpc", "127.0.0.2:0")
+    address = processes.listen(tiny, *flags).address
+    refusal = refusal_of("status", "--server", address, "--ca", folder / "ours/ca.pem")
+    assert "does not name that host" in refusal

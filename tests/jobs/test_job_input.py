@@ -92,7 +92,7 @@ GOOD = b'{"prompt": "a"}\n'
         (GOOD + b"\n" + b'{"prompt": "a"\n', "line 3: invalid JSON"),
         (GOOD + b'["a"]\n', "line 2: it must be a JSON object"),
         (GOOD + b'{"text": "a"}\n', 'line 2: it has none of "prompt"'),
-        (b'{"id": 1, "prompt": "a"}\r\n\r\n' * 2, "line 3: its custom_id is that of line 1 too"),
+        (b'{"id": 1, "prompt": "a"}\r\n\r\n' * 2, "line 3: its id is that of line 1 too"),
         (b'{"custom_id": [], "prompt": "a"}', "line 1: its id must be a string"),
         (b'{"url": "/v1/embeddings", "body": {}}', 'line 1: url is "/v1/embeddings", but must'),
         (b'{"url": "/v1/completions"}', "line 1: body is required"),

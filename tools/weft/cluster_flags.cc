@@ -34,6 +34,16 @@ absl::StatusOr<internal::Transport> ParseLink(const std::string& text) {
                                                  {"nccl", internal::TRANSPORT_NCCL}});
 }
 
+absl::StatusOr<std::string> ReadChatTemplate(const std::string& path) {
+  // It would pass for Jinja, and make every prompt nonsense.
+  if (path.ends_with(".json")) {
+    return InvalidArgument("{} is JSON: save its chat_template in a file of its own", path);
+  }
+  WEFT_ASSIGN_OR_RETURN(std::string text, ReadInput(path));
+  if (text.empty()) return InvalidArgument("{} is empty", path);
+  return text;
+}
+
 void DeclareServing(ClusterFlags& cluster, Flags& flags) {
   CoordinatorOptions& options = cluster.coordinator;
   flags.Group("Serving");
@@ -104,7 +114,7 @@ void ClusterFlags::Declare(Flags& flags) {
   DeclarePlacement(flags);
   ClusterOptions& cluster = coordinator.cluster;
   flags.Group("Model");
-  flags.Parsed("--chat-template", "FILE", coordinator.model.chat_template, ReadInput,
+  flags.Parsed("--chat-template", "FILE", coordinator.model.chat_template, ReadChatTemplate,
                "A Jinja template, in place of the model's");
   flags.Add("--no-mul-mat-q", "",
             "Decode the weights first; on a GPU this uses cuBLAS and is not exact",

@@ -49,7 +49,10 @@ LoadState LoadStateOf(const v1::ClusterStatus& status) {
 // It comes before the local workers, so that they plan around its weights.
 absl::StatusOr<std::unique_ptr<DraftSource>> LoadDraftModel(const ClusterFlags& flags,
                                                             const std::string& served_path) {
-  if (flags.draft_model.empty()) return nullptr;
+  if (flags.draft_model.empty()) {
+    if (flags.draft_device != "cpu") return InvalidArgument("--draft-device needs --draft");
+    return nullptr;
+  }
   if (flags.coordinator.draft_tokens == 0) {
     return InvalidArgument("--draft is of no use with --draft-tokens 0");
   }

@@ -46,8 +46,11 @@ void Router::Dispatch(Request request, Responder exchange) const {
     return route.serve(std::move(request), decoded, exchange);
   }
   if (methods.empty()) {
-    return Refuse(*exchange,
-                  NotFound("there is nothing at {}; OpenAI's API is under /v1", request.path));
+    return Refuse(
+        *exchange,
+        NotFound("there is nothing at {}; of OpenAI's API, Weft has /v1/chat/completions, "
+                 "/v1/completions, /v1/models, /v1/files and /v1/batches",
+                 request.path));
   }
   RefuseWith(*exchange,
              InvalidArgument("{} takes {}, not {}", request.path, absl::StrJoin(methods, " or "),

@@ -20,7 +20,7 @@ class Server::Listener {
       const auto endpoints = Tcp::resolver(io_).resolve(address.host, std::to_string(address.port));
       acceptor_ = Tcp::acceptor(io_, *endpoints.begin());
     } catch (const boost::system::system_error& error) {
-      return Unavailable("cannot listen for HTTP on {}: {}", address.ToString(),
+      return Unavailable("cannot listen for HTTP on {}: {} (see --http)", address.ToString(),
                          error.code().message());
     }
     const Address bound = {address.host, acceptor_.local_endpoint().port()};

@@ -83,6 +83,9 @@ class BenchCommand final : public Command {
       return InvalidArgument("--repeat needs --depth, and no --beams");
     }
     if (!shape_ && !type_.empty()) return InvalidArgument("--type needs --shape");
+    if (!shape_ && !target_.remote() && target_.cluster_flags().model.empty()) {
+      return InvalidArgument("give one of --shape, -m and --server");
+    }
     v1::TokenizeRequest text;
     if (!text_path_.empty()) {
       WEFT_ASSIGN_OR_RETURN(*text.mutable_text(), ReadInput(text_path_));

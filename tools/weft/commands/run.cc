@@ -20,6 +20,10 @@ class RunCommand final : public Command {
   }
 
   absl::Status Run() override {
+    if (!raw_ && special_) return InvalidArgument("--special needs --raw");
+    if (raw_ && request_.has_chat()) {
+      return InvalidArgument("--raw has no use for --system or template variables");
+    }
     WEFT_RETURN_IF_ERROR(Annotate(SetPrompt(), "the prompt"));
     WEFT_RETURN_IF_ERROR(CheckSettings(request_));
     WEFT_ASSIGN_OR_RETURN(const Client* client, target_.Connect());
@@ -31,11 +35,7 @@ class RunCommand final : public Command {
     if (prompt_ == "-") {
       WEFT_ASSIGN_OR_RETURN(prompt_, ReadInput("-"));
     }
-    if (!raw_ && special_) return InvalidArgument("--special needs --raw");
     if (!raw_) return AddMessage("user", prompt_, request_);
-    if (request_.has_chat()) {
-      return InvalidArgument("--raw has no use for --system or template variables");
-    }
     request_.set_text(prompt_);
     request_.set_parse_special(special_);
     return CheckUtf8(prompt_);

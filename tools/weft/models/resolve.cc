@@ -51,6 +51,9 @@ absl::StatusOr<bool> IsFolder(const std::string& path) {
   struct stat info {};
   if (stat(path.c_str(), &info) == 0) return S_ISDIR(info.st_mode);
   const absl::Status error = ErrnoError("cannot open " + path);
+  if (path.starts_with("https://")) {
+    return NotFound("{} is a URL; for a model on the hub, write hf:OWNER/REPO[:QUANT]", path);
+  }
   if (path.ends_with(".gguf") || !hub::Reference::Parse("hf:" + path).ok()) return error;
   return NotFound("{}; for a model on the hub, write hf:{}", Message(error), path);
 }
