@@ -118,11 +118,13 @@ def source(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", OUTLINES)
-def test_each_mix_has_the_types_that_llama_cpp_gives(tmp_path, name):
+def test_each_mix_has_llama_cpps_types_but_for_the_first_attention_output(tmp_path, name):
     path = write(tmp_path / "in.gguf", *OUTLINES[name])
     for mix in MIXES:
-        theirs = llama.quantize(path, tmp_path / "theirs.gguf", mix)
-        assert types_of(quantize(path, tmp_path / "ours.gguf", mix)) == types_of(theirs), mix
+        types, file_type = types_of(llama.quantize(path, tmp_path / "theirs.gguf", mix))
+        if types.get("blk.0.attn_output.weight", "F16") != "F16":
+            types["blk.0.attn_output.weight"] = "Q8_0"
+        assert types_of(quantize(path, tmp_path / "ours.gguf", mix)) == (types, file_type), mix
 
 
 @pytest.mark.parametrize("alias", ["q3_k", "Q4_K", "q5_K"])

@@ -68,6 +68,7 @@ struct Place {
 };
 
 bool Always(const Place& /*at*/) { return true; }
+bool First(const Place& at) { return at.layer == 0; }
 bool FirstTwo(const Place& at) { return at.layer < 2; }
 bool FirstFour(const Place& at) { return at.layer < 4; }
 bool FirstSixteenth(const Place& at) { return at.layer < at.layers / 16; }
@@ -102,6 +103,8 @@ constexpr Rule kRules[] = {
     {kValue,           "Q3_K_M",         Always,         kQ4_K},
     {kValue,           "Q3_K_L",         Always,         kQ5_K},
     {kValue,           "Q4_K_S",         FirstFour,      kQ5_K},
+    // The one rule that llama-quantize lacks. docs/quantizing.md has the evidence.
+    {kAttentionOutput, "_K",             First,          kQ8_0},
     {kAttentionOutput, "Q3_K_L",         EightExperts,   kQ3_K},
     {kAttentionOutput, "Q2_K Q3_K Q4_K", EightExperts,   kQ5_K},
     {kAttentionOutput, "Q2_K",           Always,         kQ3_K},
