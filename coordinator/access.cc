@@ -39,8 +39,7 @@ absl::StatusOr<Access> Access::ForHttp(const Address& address, const SecurityOpt
   if (!access.is_exposed_ || (access.has_tls_ && !options.api_keys.empty())) return access;
   return InvalidArgument(
       "HTTP on {} would be open to others: give both --certs and --api-key-file, or --insecure on "
-      "a "
-      "network that you trust",
+      "a network that you trust",
       address.ToString());
 }
 

@@ -317,11 +317,14 @@ absl::StatusOr<Rule> CompileSchema(JsonGrammar& json, std::string_view schema) {
 
 absl::StatusOr<CompiledSchema> CompileObjectSchema(JsonGrammar& json, std::string_view schema) {
   WEFT_ASSIGN_OR_RETURN(Json document, ParseSchema(schema));
-  if (!document.is_object() || (document.contains("type") && document["type"] != "object")) {
-    return InvalidArgument("#/type must be \"object\"");
+  const Part root = {&document, "#"};
+  WEFT_RETURN_IF_ERROR(root.Expect(document.is_object(), "an object"));
+  if (root.Has("type")) {
+    WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> types, ReadNames(root["type"]));
+    WEFT_RETURN_IF_ERROR(root["type"].Expect(std::ranges::count(types, "object") > 0, "object"));
   }
   const auto has = [&](std::string_view key) { return document.contains(key); };
-  if (std::ranges::none_of(kLoneKeywords, has)) document["type"] = "object";
+  if (root.Has("type") || std::ranges::none_of(kLoneKeywords, has)) document["type"] = "object";
   return SchemaCompiler(json, document).Run();
 }
 

@@ -19,8 +19,8 @@ struct CompiledSchema {
   std::optional<std::vector<JsonGrammar::Member>> members;
 };
 
-// The same for a tool's arguments, which are an object even if the schema does not say so. Some
-// models write its members in a syntax of their own.
+// The same for a tool's arguments, which are an object unless the schema defers to others, as with
+// anyOf. Some models write its members in a syntax of their own.
 absl::StatusOr<CompiledSchema> CompileObjectSchema(JsonGrammar& json, std::string_view schema);
 
 }  // namespace weft::grammar

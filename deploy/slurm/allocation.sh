@@ -55,7 +55,7 @@ keep_workers_on() {
     say "the workers on $node have failed ($try of 10)"
     sleep 1
   done
-  # The first start would wait for them for ever.
+  # The first start would wait minutes for them.
   [[ -e $run/served ]] || kill -TERM "$coordinator"
 }
 
@@ -97,7 +97,7 @@ on_exit() {
   local status=$?
   jobs -pr | xargs -r kill -HUP
   wait 2>/dev/null
-  say "ending with status $status"
+  [[ $is_requeued == true ]] || say "ending with status $status"
 }
 
 (make_credentials) || exit 1
@@ -105,7 +105,7 @@ certs=${certs:-$run/pki/node}
 key_file=${key_file:-$run/key}
 rm -f "$address_file" "$run"/{endpoint,served,stopping}
 
-has_more_to_do=false is_out_of_time=false is_cancelled=false
+has_more_to_do=false is_out_of_time=false is_cancelled=false is_requeued=false
 "$weft" "${command[@]}" "${coordinator_flags[@]}" --local-workers 0 --state-dir "$state_dir" \
   --address-file "$address_file" --certs "$certs" --api-key-file "$key_file" &
 coordinator=$!
@@ -142,4 +142,5 @@ if ((${SLURM_RESTART_COUNT:-0} >= most_requeues)); then
   exit 1
 fi
 say "requeueing"
+is_requeued=true
 scontrol requeue "$SLURM_JOB_ID"

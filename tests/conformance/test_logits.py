@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import Oracle, median_distance
-from tests.support.program import refusal_of
+from tests.support.program import output_of, refusal_of
 from tests.support.tiny_families import YARN
 from tests.support.tiny_model import ALL_TYPES, CODEBOOK_TYPES, TinyModel
 
@@ -215,6 +215,19 @@ def test_tolerance_catches_a_mistaken_mixture(processes, tmp_path, mistake):
 def test_refuses_by_name(tmp_path, options, message):
     path = TinyModel(**options).write(tmp_path / "model.gguf")
     assert message in refusal_of("run", "-m", path, "--log-level", "error", "hello")
+
+
+def test_qwen2_may_lack_its_biases(tmp_path):
+    model = TinyModel("qwen2")
+    biases = [name for name in model.tensors if name.endswith(".bias")]
+    assert biases
+    for name in biases:
+        model.set(name, 0 * model.get(name))
+    flags = ("--temperature", 0, "-n", 16, "--ignore-eos", "hello")
+    expected = output_of("run", "-m", model.write(tmp_path / "zeros.gguf"), *flags)
+    for name in biases:
+        del model.tensors[name]
+    assert output_of("run", "-m", model.write(tmp_path / "none.gguf"), *flags) == expected
 
 
 def test_refuses_rotated_weights(tmp_path):

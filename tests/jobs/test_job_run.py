@@ -82,9 +82,10 @@ def test_finished_work_is_kept_and_half_a_line_is_not(processes, tiny, tmp_path,
     assert output.read_text().split("\n")[:50] == before
 
     whole = output.read_text()
-    output.unlink()
-    output_of(*command(tiny, source, output, "--local-workers", 0))
-    assert output.read_text() == whole
+    for lose in (output.unlink, lambda: output.write_bytes(bytes(len(whole)))):
+        lose()
+        output_of(*command(tiny, source, output, "--local-workers", 0))
+        assert output.read_text() == whole
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -261,6 +262,8 @@ def test_on_a_server_it_finds_its_job_again(server, tmp_path, thousand):
     (file,) = rest.fetch(server, "/v1/files?purpose=batch_output")[1]["data"]
     rest.fetch(server, f"/v1/files/{file['id']}", method="DELETE")
     assert "have been deleted" in refusal_of(*arguments)
+    (job,) = rest.fetch(server, "/v1/batches")[1]["data"]
+    assert "only 0 of" in refusal_of("job", "results", *arguments[2:4], "--wait", job["id"])
     assert output.read_text() == whole
 
 

@@ -70,6 +70,8 @@ absl::Status JobRunFiles::CheckOutputIsOwn(const v1::Job* earlier) const {
   const std::string own = earlier != nullptr ? jobs::StartOfRow(*earlier, 0) : "";
   std::string start;
   if (const auto read = OpenInput(output); read.ok()) start = (*read)().value_or("");
+  // Where a host has crashed, what had not reached its disk may read as zeros.
+  if (!own.empty() && start.starts_with(std::string(own.size(), '\0'))) start.clear();
   if (start.empty() || (!own.empty() && own.starts_with(start.substr(0, own.size()))))
     return absl::OkStatus();
   return AlreadyExists("{} exists, and is not from a run that can be resumed: {}", output,

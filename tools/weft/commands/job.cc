@@ -14,12 +14,6 @@
 namespace weft {
 namespace {
 
-// A script that waits for a job must be able to tell that it has only some of the results.
-absl::Status CheckCompleted(const v1::Job& job) {
-  if (job.state() == v1::Job::STATE_COMPLETED) return absl::OkStatus();
-  return FailedPrecondition("the job {} ended without completing", job.id());
-}
-
 class JobCommand : public Command {
  public:
   void Declare(Flags& flags) final {
@@ -122,7 +116,8 @@ class JobStatusCommand final : public JobCommand {
   absl::Status RunWith(const Client& client) override {
     WEFT_ASSIGN_OR_RETURN(const v1::Job job, Get(client, waits_));
     Print(json_ ? FormatJson(job) : FormatJob(job) + "\n");
-    return waits_ ? CheckCompleted(job) : absl::OkStatus();
+    if (!waits_ || job.state() == v1::Job::STATE_COMPLETED) return absl::OkStatus();
+    return FailedPrecondition("the job ended without completing");
   }
 
   bool waits_ = false;
@@ -141,12 +136,13 @@ class JobResultsCommand final : public JobCommand {
     if (!job.problems().empty()) return FailedPrecondition("the job {}", FormatJob(job));
     WEFT_ASSIGN_OR_RETURN(JobOutput output, JobOutput::Open(output_));
     WEFT_RETURN_IF_ERROR(output.CatchUp(client, job, /*may_skip=*/true));
-    if (output.rows() < job.requests()) {
-      LogWarning("these are the results of only {} of its {} requests", output.rows(),
-                 job.requests());
-    }
     WEFT_RETURN_IF_ERROR(output.Sync());
-    return waits_ ? CheckCompleted(job) : absl::OkStatus();
+    if (output.rows() >= job.requests()) return absl::OkStatus();
+    const absl::Status shortfall = FailedPrecondition(
+        "these are the results of only {} of its {} requests", output.rows(), job.requests());
+    if (waits_) return shortfall;
+    LogWarning("{}", Message(shortfall));
+    return absl::OkStatus();
   }
 
   std::string output_ = "-";

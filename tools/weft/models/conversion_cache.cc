@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this when a change to the import should replace the files that users have cached.
-constexpr int kImportVersion = 1;
+constexpr int kImportVersion = 2;
 
 std::string Hash(const std::string& text) {
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));

@@ -4,7 +4,10 @@
 {{- if $hasGpus }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" (toString $own.gpus))) }}
 {{- end }}
-{{- $mountsModels := and .Values.models.shared (required "models.shared needs models.existingClaim" .Values.models.existingClaim) }}
+{{- $mountsModels := .Values.models.shared }}
+{{- if and $mountsModels (not .Values.models.existingClaim) }}
+{{- fail "models.shared needs models.existingClaim" }}
+{{- end }}
 # They have no probes. The coordinator watches them by their leases, and one that is stuck exits.
 apiVersion: apps/v1
 kind: Deployment
