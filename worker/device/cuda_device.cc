@@ -42,9 +42,12 @@ cuda::KernelNeeds NeedsOf(const ModelSpec& spec) {
   add(TensorList(spec.head));
   for (const auto& [mixer, feed_forward] : spec.layers) {
     add(TensorList(mixer, feed_forward));
+    if (const HeadsSpec* heads = mixer.heads())
+      needs.limits_scores |= heads->window > 0 || heads->soft_cap > 0;
     if (const std::optional<ExpertsSpec>& experts = feed_forward.experts) {
       add(TensorList(experts->stacks));
       needs.expert_type = experts->stacks.gate.type;
+      needs.expert_activation = experts->stacks.activation;
     }
   }
   return needs;

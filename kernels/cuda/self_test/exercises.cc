@@ -99,11 +99,13 @@ constexpr int kExpertWidth = 256;
 
 // The stack has three of the experts. Their last matrices begin in the middle of strips, and are of
 // floats, because rows of one random block differ too much in size to share a tolerance.
-Outcome RunSomeExperts(Backend& backend, TensorType type, Residence residence, int tokens) {
+Outcome RunSomeExperts(Backend& backend, const KernelNeeds& needs, Residence residence,
+                       int tokens) {
+  const TensorType type = *needs.expert_type;
   constexpr int kWidth = kExpertWidth;
   constexpr int kOutputs = 24;
   Operands operands(backend);
-  ExpertWeights experts = {.first = 1};
+  ExpertWeights experts = {.first = 1, .activation = needs.expert_activation};
   WEFT_ASSIGN_OR_RETURN(experts.gate, operands.RandomWeights({type, kWidth, kWidth, 3, residence}));
   WEFT_ASSIGN_OR_RETURN(experts.up, operands.RandomWeights({type, kWidth, kWidth, 3, residence}));
   WEFT_ASSIGN_OR_RETURN(experts.down,
@@ -134,7 +136,10 @@ Outcome MultiplyHeads(Backend& backend, int heads, int tokens) {
   return operands.Read(output);
 }
 
-Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const AttentionProbe& probe) {
+// One layer, and if asked a second with a window and a soft cap. A model's own would have no effect
+// on these few positions and small scores.
+Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const AttentionProbe& probe,
+                   bool limits_scores) {
   const int64_t positions = probe.first_position + probe.rows;
   const int64_t width = int64_t{shape.heads} * shape.head_size;
   KvCache cache = {nullptr, shape.kv_heads, shape.head_size, shape.kv_type, shape.latent_size};
@@ -151,7 +156,8 @@ Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const Attentio
   WEFT_ASSIGN_OR_RETURN(const Matrix values, operands.Normal(positions, keys.columns));
   WEFT_ASSIGN_OR_RETURN(const Matrix angles, operands.Normal(positions, cache.head_size, 0.5F));
   WEFT_ASSIGN_OR_RETURN(const Matrix output,
-                        operands.Normal(probe.rows, int64_t{shape.heads} * cache.value_size()));
+                        operands.Normal(int64_t{limits_scores ? 2 : 1} * probe.rows,
+                                        int64_t{shape.heads} * cache.value_size()));
   WEFT_ASSIGN_OR_RETURN(const Matrix sinks, operands.Normal(1, shape.heads, 4));
   const SequenceRows stored[] = {{0, positions, 0, pages}};
   backend.SetBatch(stored);
@@ -163,10 +169,14 @@ Outcome AttendOnce(Backend& backend, const WorkspaceShape& shape, const Attentio
   backend.RopeAndStore({}, queries.Rows(0, 1), keys.Rows(0, 1), values.Rows(0, 1), cache);
   const SequenceRows attending[] = {{0, probe.rows, probe.first_position, pages}};
   backend.SetBatch(attending);
+  const Matrix asked = queries.Rows(probe.first_position, probe.rows);
+  const float scale = 1 / std::sqrt(static_cast<float>(cache.head_size));
   backend.Replay([&] {
-    backend.Attention(
-        queries.Rows(probe.first_position, probe.rows), cache,
-        {.scale = 1 / std::sqrt(static_cast<float>(cache.head_size)), .sinks = sinks.data}, output);
+    backend.Attention(asked, cache, {.scale = scale, .sinks = sinks.data},
+                      output.Rows(0, probe.rows));
+    if (!limits_scores) return;
+    backend.Attention(asked, cache, {.scale = scale, .soft_cap = 2, .window = 150},
+                      output.Rows(probe.rows, probe.rows));
   });
   return operands.Read(output);
 }
@@ -332,15 +342,12 @@ absl::StatusOr<Exercises> ProductExercises(Stream& stream, Path path, const Kern
   if (!needs.expert_type) return exercises;
 
   // The trials have covered each type's products. These add the ways in which they get their work.
-  const TensorType expert_type = *needs.expert_type;
   for (const Residence residence : {Residence::kDevice, Residence::kHost}) {
     for (const int tokens : {2, 5, 21}) {
       exercises.list.push_back(
-          {fmt::format("{} experts {} for {} tokens", Name(expert_type),
+          {fmt::format("{} experts {} for {} tokens", Name(*needs.expert_type),
                        residence == Residence::kHost ? "in host memory" : "on the device", tokens),
-           [=](Backend& backend) {
-             return RunSomeExperts(backend, expert_type, residence, tokens);
-           }});
+           [=](Backend& backend) { return RunSomeExperts(backend, needs, residence, tokens); }});
     }
   }
   return exercises;
@@ -353,8 +360,9 @@ absl::StatusOr<Exercises> AttentionExercises(Stream& stream, Path path, const Ke
   WEFT_RETURN_IF_ERROR(attention.ReserveWorkspace(shape).status());
   Exercises exercises = {shape};
   for (const AttentionProbe& probe : attention.Probes()) {
-    exercises.list.push_back(
-        {probe.kernels, [=](Backend& backend) { return AttendOnce(backend, shape, probe); }});
+    exercises.list.push_back({probe.kernels, [=](Backend& backend) {
+                                return AttendOnce(backend, shape, probe, needs.limits_scores);
+                              }});
   }
   return exercises;
 }

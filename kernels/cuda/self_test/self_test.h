@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/activation.h"
 #include "base/tensor_type.h"
 #include "kernels/cuda/cuda_backend.h"
 
@@ -24,6 +25,8 @@ struct KernelNeeds {
   KvType kv_type = KvType::kF16;
   int latent_size = 0;
   DeltaNetShape delta_net;
+  bool limits_scores = false;  // Some layer has a window or a soft cap.
+  Activation expert_activation = Activation::kSilu;
 };
 
 // Compares those kernels with the reference on small inputs. Returns `options` with the portable

@@ -112,6 +112,19 @@ TEST_F(BackendTest, PassesItsSelfTestOnTheFastestPath) {
   EXPECT_EQ(tested.attention_path, path_);
 }
 
+TEST_F(BackendTest, PassesItsSelfTestWithWindowsAndClampedExperts) {
+  const cuda::KernelNeeds needs = {.types = {TensorType::kMXFP4},
+                                   .heads = 8,
+                                   .kv_heads = 1,
+                                   .head_size = 64,
+                                   .expert_type = TensorType::kMXFP4,
+                                   .limits_scores = true,
+                                   .expert_activation = Activation::kClampedSilu};
+  const CudaOptions tested = Must(cuda::SelfTest(stream_.gpu(), needs, {path_, path_}));
+  EXPECT_EQ(tested.product_path, path_);
+  EXPECT_EQ(tested.attention_path, path_);
+}
+
 TEST_F(BackendTest, PassesItsSelfTestWithLatentHeadsAndDeltaNet) {
   const cuda::KernelNeeds needs = {.types = {TensorType::kF16},
                                    .heads = 16,
