@@ -201,7 +201,18 @@ def test_a_dry_run_prints_a_script_and_does_nothing_else(tmp_path, monkeypatch):
     assert "cannot set --nodes" in refusal_of(*flags, "--sbatch=--nodes=2")
     assert "needs --device cuda" in refusal_of(*flags, "--sbatch=--gres=gpu:2")
     assert "less than --margin" in refusal_of(*flags, "--drain-timeout", 60)
+    assert "could not reach --grpc" in refusal_of(*flags, "-N", 2, "--grpc", "localhost:7070")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("limit", ["2", "1:00", "1:01", "1:00:00", "0-1", "0-1:2", "0-1:2:3"])
+def test_the_margin_must_leave_some_of_the_time_that_slurm_grants(slurm, limit):
+    job = slurm("sbatch", "--parsable", "--hold", "--time", limit, "--wrap", "true")
+    *hours, minutes, _ = map(int, slurm.field(job, "TimeLimit").split(":"))
+    seconds = 3600 * sum(hours) + 60 * minutes
+    flags = ("slurm", "serve", "-m", "hf:no/such", "--dry-run", "-t", limit, "--margin")
+    assert f"is {seconds} seconds to Slurm" in refusal_of(*flags, seconds)
+    assert f"USR1@{seconds - 1}\n" in output_of(*flags, seconds - 1)
 
 
 def test_the_nodes_get_their_flags():

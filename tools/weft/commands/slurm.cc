@@ -5,8 +5,10 @@
 #include <thread>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "base/host.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "tools/weft/command.h"
 #include "tools/weft/job_state.h"
 #include "tools/weft/models/resolve.h"
@@ -42,6 +44,21 @@ std::string TakeFlag(std::vector<GivenFlag>& flags, std::string_view name) {
 std::string AbsolutePath(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::absolute(path, ignored).lexically_normal();
+}
+
+// Slurm reads M, M:S, H:M:S and D-H[:M[:S]], and rounds up to minutes. 0 is for no limit, and for
+// anything else, which is for Slurm to judge.
+int64_t SecondsOfTimeLimit(const std::string& text) {
+  const std::vector<std::string> fields = absl::StrSplit(text, absl::ByAnyChar("-:"));
+  constexpr int64_t kUnits[] = {86400, 3600, 60, 1};
+  size_t unit = absl::StrContains(text, '-') ? 0 : fields.size() == 3 ? 1 : 2;
+  int64_t seconds = 0;
+  for (const std::string& field : fields) {
+    const absl::StatusOr<int> count = ParseNumber(field, 0, 1 << 30);
+    if (!count.ok() || unit == std::size(kUnits)) return 0;
+    seconds += *count * kUnits[unit++];
+  }
+  return RoundUp(seconds, 60);
 }
 
 // Polls for what the script writes once it serves. It seldom asks Slurm, which has many to answer.
@@ -187,6 +204,16 @@ class SlurmCommand final : public Command {
         return InvalidArgument(
             "--sbatch cannot set {}: there is one task on each of -N nodes, in this folder", name);
       }
+      const int64_t limit = name == "--time" ? SecondsOfTimeLimit(value.value_or("")) : 0;
+      if (limit > 0 && limit <= margin_seconds_) {
+        return InvalidArgument(
+            "--time {} is {} seconds to Slurm, and must be more than --margin, which is {}",
+            value.value_or(""), limit, margin_seconds_);
+      }
+    }
+    if (const Address& grpc = cluster_.coordinator.grpc;
+        nodes_ > 1 && HasFlag(passed_on_, "--grpc") && IsLoopback(grpc.host)) {
+      return InvalidArgument("the other nodes could not reach --grpc {}", grpc.ToString());
     }
     if (HasFlag(passed_on_, "--drain-timeout") &&
         ToSeconds(cluster_.drain_timeout) >= margin_seconds_) {
