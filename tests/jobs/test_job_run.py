@@ -47,13 +47,16 @@ def test_twenty_killed_coordinators_and_five_killed_workers_change_nothing(
     source, expected = thousand
     output, choose = tmp_path / "out", random.Random(1)
     arguments = command(tiny, source, output, "--local-workers", 2, "--max-sequences", 8)
+    reached = 0
     for kill in range(20):
+        # Each run writes the output afresh, so it may have been killed with fewer rows than that.
+        reached = max(reached, count_rows(output))
         process = processes.start(*arguments)
         if kill % 4 == 0:
             time.sleep(choose.uniform(0, 0.2))  # While it checks, stores or loads.
         else:
             wait_until(lambda p=process: "is serving" in p.log())
-            goal = count_rows(output) + choose.randrange(1, 12)
+            goal = reached + choose.randrange(1, 12)
             if kill % 4 == 1:
                 os.kill(int(choose.choice(children_of(process))), signal.SIGKILL)
                 wait_until(lambda p=process: "epoch 2 is serving" in p.log())

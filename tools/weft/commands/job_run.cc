@@ -100,6 +100,7 @@ class JobRunCommand final : public Command {
     std::optional<Progress> progress;
     Time unhindered = Clock::now();
     std::string shown;
+    WEFT_RETURN_IF_ERROR(output.CatchUp(*client_, job_));
     while (job_.state() == v1::Job::STATE_RUNNING) {
       if (!SleepUnlessStopped(kLookInterval, stop)) return Cancelled("it was told to stop");
       if (cluster != nullptr) WEFT_RETURN_IF_ERROR(cluster->Poll());
