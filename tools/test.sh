@@ -16,6 +16,7 @@ use_python tests/requirements.txt
 selection=()
 if [[ $preset != release ]]; then
   export WEFT_BUILD_DIR="$PWD/build-$preset"
+  export LSAN_OPTIONS="suppressions=$PWD/tests/support/lsan_suppressions.txt:print_suppressions=0"
   export TSAN_OPTIONS="suppressions=$PWD/tests/support/tsan_suppressions.txt"
   selection=(-m "not unsanitized")
 fi
