@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support import rest
-from tests.support.batches import mixed_lines, write_lines
+from tests.support.batches import count_rows, mixed_lines, write_lines
 from tests.support.processes import Processes, wait_until
 from tests.support.tiny_model import TinyModel
 
@@ -60,8 +60,7 @@ def record_unfinished_run(processes, folder):
     long = {"custom_id": "long", "prompt": "a", "max_tokens": 3000, "ignore_eos": True}
     write_lines(folder / "in", [*mixed_lines(5, tokens=2), long])
     process = processes.start(*job_run(folder))
-    output = folder / "out"
-    wait_until(lambda: output.exists() and output.read_bytes().count(b"\n") == 5)
+    wait_until(lambda: count_rows(folder / "out") == 5)
     process.terminate()
     process.failure(75)
 

@@ -11,7 +11,14 @@ from pathlib import Path
 import pytest
 
 from tests.support import rest
-from tests.support.batches import generated, mixed_lines, rows_of, small_disk, write_lines
+from tests.support.batches import (
+    count_rows,
+    generated,
+    mixed_lines,
+    rows_of,
+    small_disk,
+    write_lines,
+)
 from tests.support.processes import PATIENCE, wait_until
 from tests.support.program import output_of, refusal_of, run
 from tests.support.tiny_model import TinyModel
@@ -19,10 +26,6 @@ from tests.support.tiny_model import TinyModel
 
 def command(model, source, output, *flags):
     return ("job", "run", "-m", model, source, "-o", output, "--ctx", 256, *flags)
-
-
-def count_rows(output):
-    return output.read_bytes().count(b"\n") if output.exists() else 0
 
 
 def children_of(process):

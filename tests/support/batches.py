@@ -26,6 +26,10 @@ def mixed_lines(count, tokens=12):
         ][i % 5]
 
 
+def count_rows(output):
+    return output.read_bytes().count(b"\n") if output.exists() else 0
+
+
 def rows_of(text):
     assert text.endswith("\n") or not text
     return [json.loads(line) for line in text.split("\n")[:-1]]
